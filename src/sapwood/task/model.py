@@ -74,6 +74,27 @@ class FilesSection(Section):
     blocks: bool = False
 
 
+class Price(Section):
+    """Dollars per million tokens."""
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+    cached: Annotated[float, Field(ge=0)] | None = None
+
+    def of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
+        saved = 0 if self.cached is None else cached_tokens * (self.input - self.cached)
+        return (input_tokens * self.input - saved + output_tokens * self.output) / 1e6
+
+
+class Server(Section):
+    """The OpenAI-compatible server that evaluation commands may reach."""
+
+    base_url: Annotated[Text, AfterValidator(_server_url)]
+    model: Text
+    key_env: Text | None = None
+    price: Price | None = None
+
+
 class EvaluateSection(Section):
     dev: Text
     test: Text | None = None
@@ -83,6 +104,7 @@ class EvaluateSection(Section):
     setup: Text | None = None
     timeout: Duration = 600
     timed: bool | None = None
+    server: Server | None = None
 
     @property
     def commands(self) -> list[str]:
@@ -126,18 +148,6 @@ class SearchSection(Section):
     episode: bool = False
     skills: bool = True
     approve: Annotated[Literal["nothing", "ideas", "merges", "both"], BeforeValidator(_word)] = "nothing"
-
-
-class Price(Section):
-    """Dollars per million tokens."""
-
-    input: Annotated[float, Field(ge=0)]
-    output: Annotated[float, Field(ge=0)]
-    cached: Annotated[float, Field(ge=0)] | None = None
-
-    def of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
-        saved = 0 if self.cached is None else cached_tokens * (self.input - self.cached)
-        return (input_tokens * self.input - saved + output_tokens * self.output) / 1e6
 
 
 class Role(Section):
