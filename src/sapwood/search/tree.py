@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 ROOT = "0"
 
@@ -78,6 +78,8 @@ class Tree:
         self.trunk = self.root
         # What the user has told the agents during the run.
         self.guidance: list[str] = []
+        # What the researcher found in the task's sources.
+        self.prior_work: list[dict[str, Any]] = []
 
     def __getitem__(self, node_id: str) -> Node:
         return self.nodes[node_id]

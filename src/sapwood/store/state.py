@@ -71,6 +71,8 @@ class RunState:
     unreflected: dict[str, Node] = field(default_factory=dict)
     # What the agents have found out about their models, such as that one can't call tools.
     facts: set[str] = field(default_factory=set)
+    # The researcher's findings, oldest first.
+    research: list[Json] = field(default_factory=list)
     result: Json | None = None
     steering: Steering = field(default_factory=Steering)
     now: float = 0.0
@@ -194,6 +196,11 @@ class RunState:
 
     def _on_learned(self, fact: str) -> None:
         self.facts.add(fact)
+
+    def _on_researched(self, **finding: Any) -> None:
+        self.research.append(finding)
+        if finding["kind"] != "novelty" and finding["evidence"]:
+            self.tree.prior_work.append(finding)
 
     def _on_measured(self, **result: Any) -> None:
         self.result = result

@@ -150,21 +150,39 @@ class SearchSection(Section):
     approve: Annotated[Literal["nothing", "ideas", "merges", "both"], BeforeValidator(_word)] = "nothing"
 
 
-class Role(Section):
+class ModelChoice(Section):
     model: Text | None = None
-    agent: Annotated[Literal["claude", "codex", "tune"], BeforeValidator(_word)] | None = None
-    command: Text | None = None
     base_url: Annotated[Text, AfterValidator(_server_url)] | None = None
     key_env: Text | None = None
     price: Price | None = None
+
+    @model_validator(mode="after")
+    def _server_has_model(self) -> Self:
+        if self.base_url and not self.model:
+            raise ValueError("base_url needs a model: the name under which that server knows it")
+        return self
+
+
+class ResearchSection(ModelChoice):
+    sources: Texts = []
+    turns: Annotated[Count, Field(le=1000)] = 6
+    plateau: Count = 8
+    novelty: bool = True
+
+    @property
+    def role(self) -> "Role":
+        return Role(**self.model_dump(include=set(ModelChoice.model_fields)))
+
+
+class Role(ModelChoice):
+    agent: Annotated[Literal["claude", "codex", "tune"], BeforeValidator(_word)] | None = None
+    command: Text | None = None
     timeout: Duration = 4 * 3600
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(kind is not None for kind in (self.model, self.agent, self.command)) > 1:
             raise ValueError("set only one of model, agent and command")
-        if self.base_url and not self.model:
-            raise ValueError("base_url needs a model: the name under which that server knows it")
         return self
 
     @property
@@ -200,6 +218,7 @@ class Task(Section):
     search: SearchSection = SearchSection()
     coordinator: Role = Role()
     executor: Role = Role()
+    research: ResearchSection = ResearchSection()
     sandbox: SandboxSection = SandboxSection()
     resources: ResourcesSection = ResourcesSection()
 
