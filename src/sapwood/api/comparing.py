@@ -8,6 +8,7 @@ from typing import Any
 from sapwood.api.common import Place, Progress, folder_of
 from sapwood.errors import RunFailedError, RunInterrupted, UsageError
 from sapwood.store.record import Json
+from sapwood.store.runs import batch
 
 
 def compare(
@@ -44,12 +45,13 @@ def compare(
     without = ["tree"] * no_tree + ["insights"] * no_insights + ["skills"] * no_skills
     arms = plan_arms(_names(policies), _names(models), _names(agents), alphas, without, base_url)
     seeds = range(min(seeds, MAX_RUNS + 1)) if isinstance(seeds, int) else list(dict.fromkeys(seeds))
-    work = Comparison(plan_cells(here, name, _names(tasks), arms, seeds, settings), progress or (lambda _: None))
-    state = "finished"
-    try:
-        work.run(listener_for(progress, None))
-    except KeyboardInterrupt:
-        state = "interrupted"
+    cells, state = plan_cells(here, name, _names(tasks), arms, seeds, settings), "finished"
+    with batch(cell.project.repository.root for cell in cells):
+        work = Comparison(cells, progress or (lambda _: None))
+        try:
+            work.run(listener_for(progress, None))
+        except KeyboardInterrupt:
+            state = "interrupted"
     found = {"name": name, "state": state, "error": None, "plot": None, **comparison.report(work.rows, work.notes)}
     if found["tasks"]:
         image = image or home(here) / f"{name}.svg"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from sapwood.engine.demo import example_repository
@@ -105,8 +104,8 @@ def _project(here: Path, task: str, settings: Settings) -> Project:
     folder = home(here) / task
     if not folder.exists():
         with (
-            TemporaryDirectory(dir=folder.parent) as drafts,
-            example_repository(task, Path(drafts, task), {}, lambda _: None) as draft,
+            Runs.around(here).temporary() as drafts,
+            example_repository(task, drafts / task, {}, lambda _: None) as draft,
         ):
             draft.rename(folder)
     project = find_project(folder, None, settings)

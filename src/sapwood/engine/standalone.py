@@ -3,10 +3,8 @@
 import asyncio
 import os
 import random
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from pathlib import Path
 from statistics import mean
 from typing import Any
 
@@ -24,14 +22,15 @@ from sapwood.text import clip, some
 
 @asynccontextmanager
 async def scratch_pool(project: Project, commit: str) -> AsyncIterator[Pool]:
-    folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=Runs(project.repository.root).scratch()))
-    try:
-        site = await open_site(project, commit, folder)
-        with closing(site.machines):
-            async with site.machines.slot():
-                yield Pool(site, folder)
-    finally:
-        remove(str(folder))
+    with Runs(project.repository.root).temporary() as scratch:
+        folder = scratch / "work"
+        try:
+            site = await open_site(project, commit, folder)
+            with closing(site.machines):
+                async with site.machines.slot():
+                    yield Pool(site, folder)
+        finally:
+            remove(str(folder))
 
 
 def score_ref(project: Project, commit: str | None, split: str | None, repeats: int) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """The runs under a repository's .sapwood folder: making, finding and locking them."""
 
 import fcntl
-import os
 import secrets
+import shutil
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,8 @@ from sapwood.store.state import COMPARED, RunState, fold
 from sapwood.text import some
 
 STATE_FOLDER = ".sapwood"
+# How the names of temporary folders begin: any command's, and those that mark a live comparison or collection.
+SCRATCH, BATCH = "scratch-", "batch-"
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,16 @@ class Runs:
             ignore.write_text("*\n")
         return self.folder.parent
 
+    @contextmanager
+    def temporary(self, prefix: str = SCRATCH) -> Iterator[Path]:
+        """A folder whose lock tells `sapwood clean` that it is in use. Whatever stays behind is that command's."""
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self.scratch()))
+        with owning(folder):
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
     def create(self, facts: Json, name: str | None = None) -> Path:
         """A run appears whole or not at all."""
         self.scratch()
@@ -91,6 +104,17 @@ class Runs:
             record.add_event("created", {"id": run, "created": now.isoformat(timespec="seconds"), **facts})
             record.commit()
         return draft.rename(self.folder / run)
+
+
+@contextmanager
+def batch(roots: Iterable[Path]) -> Iterator[None]:
+    """Mark these repositories' compared runs as in use. They may be thousands, so all link to one lock."""
+    places = [Runs(root) for root in set(roots)]
+    with places[0].temporary(BATCH) as held, ExitStack() as stack:
+        for link in (runs.scratch() / held.name for runs in places[1:]):
+            link.symlink_to(held)
+            stack.callback(link.unlink, missing_ok=True)
+        yield
 
 
 @contextmanager
@@ -109,13 +133,10 @@ def owning(folder: Path) -> Iterator[None]:
 
 def is_live(folder: Path) -> bool:
     try:
-        descriptor = os.open(folder / "lock", os.O_RDONLY)
-    except FileNotFoundError:
+        with open(folder / "lock") as lock:
+            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+    except (FileNotFoundError, NotADirectoryError):
         return False
-    try:
-        return not _try_lock(descriptor, fcntl.LOCK_SH)
-    finally:
-        os.close(descriptor)
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -1,0 +1,54 @@
+"""`sapwood clean`."""
+
+from typing import Any
+
+import click
+
+import sapwood
+from sapwood.cli.common import json_flag, show
+from sapwood.text import count, some
+
+
+@click.command()
+@click.option("--run", multiple=True, metavar="ID", help="Remove this run. Repeatable.")
+@click.option("--older-than", metavar="AGE", help="Remove the runs that last ran this long ago, such as 30d.")
+@click.option("--keep", type=int, metavar="N", help="Remove all runs but the N that ran last.")
+@click.option("--compared", is_flag=True, help="Age and count choose among the runs of compare and collect instead.")
+@click.option("--branches", is_flag=True, help="Remove those runs' winning branches too.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@json_flag
+def clean(as_json: bool, **choices: Any) -> None:
+    """Free disk space. Results go only when you ask.
+
+    With no flag, it removes only what can be rebuilt: workspaces, and what killed commands have left.
+    """
+    show(sapwood.clean(**choices), as_json, _receipt)
+
+
+def _receipt(found: Any) -> str:
+    freed, removed = ("Would free", "Would remove") if found["dry_run"] else ("Freed", "Removed")
+    lines = [f"{freed} {_size(found['removed'])}:" if found["removed"] else "Nothing to free."]
+    lines += [f"  {_size([each]):>10}  {each['kind']:<10}  {each['path']}" for each in found["removed"]]
+    if found["runs"]:
+        lines.append(f"{removed} {count(len(found['runs']), 'run')}: {some(found['runs'])}.")
+        lines.append("Git frees their attempts' commits in time, with `git gc`.")
+    for each in found["branches"]:
+        branch = f"{each['branch']} ({each['commit'][:12]})"
+        lines.append(f"Kept {branch}: {each['kept']}." if each["kept"] else f"{removed} {branch}.")
+    if live := [each["run"] for each in found["left"] if each["live"]]:
+        lines.append(f"In use, so left alone: {some(live)}.")
+    if ended := [each for each in found["left"] if not each["live"]]:
+        lines.append(
+            f"Kept {count(len(ended), 'run')}, in {_size(ended)}. To remove runs, add --run ID, --older-than 30d or "
+            "--keep 5; their winning branches stay unless you add --branches."
+        )
+        if any(each["run"].startswith("compare-") for each in ended):
+            lines.append("Age and count reach the runs of `compare` and `collect` only with --compared.")
+    return "\n".join(lines)
+
+
+def _size(things: list[Any]) -> str:
+    return f"{sum(each['bytes'] for each in things) / 1e6:,.2f} MB"
+
+
+COMMANDS: list[click.Command] = [clean]
