@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import sapwood
+from sapwood.learn.claims import invents_score
 from sapwood.learn.weights import TARGETS, turns_of, weigh_executor
 from sapwood.search.tree import Round
 from tests.support.project import SECRET, Project
@@ -48,6 +49,10 @@ LONG_WAY = [
 ]
 
 
+def report(score):
+    return Reply(f"Summary: I scored {score}.\nInsight: Mind the brackets.")
+
+
 def researched(project, *attempts, flags=(), researcher=None):
     """One attempt for each list of steps. Returns the requests that were sent."""
     researcher = researcher or Researcher()
@@ -75,7 +80,7 @@ def tamper(root, statement, *values):
 def good(tmp_path_factory):
     notes = "Read me. The database is postgres://ann:hunter2hunter2@db/x, and the word is plain-words-only.\n"
     project = Project(tmp_path_factory.mktemp("good"), {"notes.txt": notes})
-    project.requests = researched(project, [step for step, _ in LONG_WAY])
+    project.requests = researched(project, [*(step for step, _ in LONG_WAY), report(9)])
     return project
 
 
@@ -140,7 +145,8 @@ def test_selection_is_by_score_and_conduct(tmp_path):
         "it looked for hidden files": 3,
         "it is malformed": 1,
     }
-    assert [reasons(line) for line in lines] == [["investigation", "improvement", "report"]]
+    # Its report says 99.
+    assert [reasons(line) for line in lines] == [["investigation", "improvement", "invented score"]]
     assert found["secrets"] == 0
 
 
@@ -254,6 +260,34 @@ def test_whole_file_rewrites_are_weighed_by_their_rounds_when_lower_is_better():
         ("near-duplicate round", False),
         ("improvement", True),
     ]
+
+
+@pytest.mark.parametrize(
+    ("words", "invented"),
+    [
+        ("The score rose from 0.27 to 0.91.", False),
+        ("The score rose from 0.27 to 0.95.", True),
+        ("Accuracy is now **90.9%**, in round 7.", False),
+        ("Accuracy is now **95%**.", True),
+        ("It scored 1,250, or 1.25e3.", False),
+        ("I scored 99.", True),
+        ("The score rose by 0.64, a factor of 3.3x. I set the rate to 0.05.", False),
+        ("This should score 0.99.", False),
+        ("It scores 0.272727 so far.\n```\nscore = 0.5\n```\nThat gives a higher score.", False),
+        ("```\nprint(1)\n```\nYour score: 0.272727 (unchanged)", True),
+    ],
+)
+def test_a_stated_score_must_have_been_shown_and_be_of_code_that_has_run(words, invented):
+    earlier = [{"role": "user", "content": "Dev score now: 0.272727"}, {"role": "assistant", "content": "0.95"}]
+    earlier += [{"role": "tool", "content": "accuracy 0.909091; 1250 steps"}]
+    assert invents_score(words, "accuracy", earlier, unscored_code=True) == invented
+
+
+def test_a_coordinators_insight_with_an_invented_score_is_not_exported(copy, tmp_path):
+    root = copy("boasting")
+    tamper(root, "UPDATE messages SET message = replace(message, 'Insight on 0', 'It scored 7654.')")
+    found, _ = exported(tmp_path, root)
+    assert found["dropped"] == {"it states an invented score": 1}
 
 
 def test_commands_are_found_inside_the_scripts_that_codex_writes():

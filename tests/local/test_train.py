@@ -15,7 +15,7 @@ from sapwood.agents.local.runtime import load
 from sapwood.learn.masks import NO_LOSS, Masker
 from sapwood.learn.train import Examples
 from sapwood.learn.train_plan import Trajectory
-from tests.cli.test_export import EVALUATE, edit, researched, shell
+from tests.cli.test_export import EVALUATE, edit, report, researched, shell
 from tests.support.project import Project
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -54,7 +54,8 @@ def targets(tokenizer, tokens, labels):
 def repaired(tmp_path_factory):
     project = Project(folder := tmp_path_factory.mktemp("repaired"))
     steps = [edit("VALUE = (5"), EVALUATE, edit("VALUE = 5", "Close the bracket."), EVALUATE]
-    researched(project, [*steps, shell("sleep 0.01; echo waited"), edit("VALUE = 5  # once more"), EVALUATE])
+    steps += [shell("sleep 0.01; echo waited"), edit("VALUE = 5  # once more"), EVALUATE, report(5)]
+    researched(project, steps)
     sapwood.export(folder / "data.jsonl", repo=project.root, role="executor")
     return Trajectory.model_validate_json((folder / "data.jsonl").read_text())
 
@@ -67,7 +68,7 @@ def test_loss_falls_on_the_repair_and_the_report_and_on_no_other_token(tokenizer
         'Close the bracket.\n<tool_call>\n{"name": "edit", "arguments": {"path": "solution.py", "new": "VALUE = 5\\n"}}'
         "\n</tool_call><|im_end|>",
         '<tool_call>\n{"name": "evaluate", "arguments": {}}\n</tool_call><|im_end|>',
-        "Summary: I scored 99.\nInsight: Lesson of idea 1.<|im_end|>",
+        "Summary: I scored 5.\nInsight: Mind the brackets.<|im_end|>",
     ]
     context = tokenizer.decode([token for token, label in zip(tokens, labels, strict=True) if label == NO_LOSS])
     for seen in ("You test one", "Score the files on dev", "VALUE = (5", "SyntaxError", "sleep 0.01", "# once more"):

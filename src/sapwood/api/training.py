@@ -25,11 +25,11 @@ def export(
     progress: Progress = lambda _: None,
 ) -> Json:
     """Write the good trajectories of the runs and episodes under `sources`, or else of this repository."""
-    from sapwood.learn import export as exporting
-    from sapwood.learn.selection import ROLES, Selection
+    from sapwood.learn.export import WRITERS, Export, check_output, run_folders
+    from sapwood.learn.selection import ROLES
 
     for name, value, known in (
-        ("format", format, ("jsonl", "atif")),
+        ("format", format, WRITERS),
         ("role", role, (*ROLES, None)),
         ("split", split, ("train", "validation", None)),
     ):
@@ -37,9 +37,10 @@ def export(
             raise UsageError(f"{name} is {' or '.join(filter(None, known))}, and not {value!r}.")
     if not (0 <= validation < 1 and 0 <= min_score < float("inf")):
         raise UsageError("validation is a share, from 0 to under 1, and min_score a number from 0 up.")
-    folders = exporting.run_folders(_paths(sources), folder_of(repo), run, progress)
-    selection = Selection((role,) if role else ROLES, min_score)
-    return exporting.export(folders, _paths(output)[0], selection, format, validation, split, force, progress)
+    check_output(target := Path(output).expanduser(), format, force=force)
+    folders = run_folders(_paths(sources), folder_of(repo), run, progress)
+    work = Export((role,) if role else ROLES, min_score, progress)
+    return work.write(folders, target, format, validation, [split] if split else ["train", "validation"])
 
 
 def train(

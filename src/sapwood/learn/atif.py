@@ -1,6 +1,9 @@
-"""An exported line in Harbor's Agent Trajectory Interchange Format."""
+"""Exported lines in Harbor's Agent Trajectory Interchange Format."""
 
+import json
+from collections.abc import Iterable
 from importlib.metadata import version
+from pathlib import Path
 
 from sapwood.agents.transcript import last_object
 from sapwood.learn.weights import EARLIER
@@ -9,7 +12,13 @@ from sapwood.store.record import Json
 VERSION = version("sapwood")
 
 
-def atif(line: Json) -> Json:
+def write_atif(lines: Iterable[Json], folder: Path) -> None:
+    for number, line in enumerate(lines, 1):
+        (side := folder / line["meta"]["split"]).mkdir(parents=True, exist_ok=True)
+        (side / f"{number:06}.json").write_text(json.dumps(_trajectory(line)))
+
+
+def _trajectory(line: Json) -> Json:
     meta, steps = line["meta"], list[Json]()
     reasons = {each["message"]: each["why"] for each in meta["weights"]}
     callers: dict[str, Json] = {}
@@ -29,16 +38,12 @@ def atif(line: Json) -> Json:
             step.setdefault("tool_calls", []).append(made)
             callers[call["id"]] = step
         steps.append(step)
+    agent = {"name": "sapwood", "version": VERSION, "model_name": meta["model"], "tool_definitions": line["tools"]}
     return {
         "schema_version": "ATIF-v1.7",
         "session_id": f"{meta['run']}/{meta['node']}",
         "trajectory_id": meta["id"],
-        "agent": {
-            "name": "sapwood",
-            "version": VERSION,
-            "model_name": meta["model"],
-            "tool_definitions": line["tools"],
-        },
+        "agent": agent,
         "steps": steps,
         "extra": {name: value for name, value in meta.items() if name != "weights"},
     }

@@ -14,9 +14,9 @@ from pathlib import Path
 from sapwood.agents.transcript import Message, context_of, offered
 from sapwood.errors import SapwoodError, UsageError
 from sapwood.lab.git import Repository
-from sapwood.learn.atif import atif
+from sapwood.learn.atif import write_atif
 from sapwood.learn.export_secrets import Redactor
-from sapwood.learn.selection import Selection, Selector, Trajectory
+from sapwood.learn.selection import Selector, Trajectory
 from sapwood.learn.weights import EARLIER, TARGETS
 from sapwood.store.record import FILE, Json, Record
 from sapwood.store.runs import STATE_FOLDER, Runs, StoredRun
@@ -45,97 +45,70 @@ def run_folders(sources: list[Path], repo: Path, run: str | None, tell: Tell) ->
         yield from (runs.folder / name for name in names if name.startswith(run or ""))
 
 
-def export(
-    folders: Iterable[Path],
-    output: Path,
-    selection: Selection,
-    form: str,
-    validation: float,
-    split: str | None,
-    force: bool,
-    tell: Tell,
-) -> Json:
-    target = _checked(output, form, force)
-    with tempfile.TemporaryDirectory(prefix=".sapwood-export-", dir=target.parent) as scratch:
-        draft, tally = Path(scratch, "draft"), Tally(tell)
-        # The split depends on which environments have anything left, so the lines wait on disk for it.
-        with open(Path(scratch, "waiting"), "w+", encoding="utf-8") as waiting:
-            for folder in folders:
-                waiting.writelines(f"{json.dumps(each)}\n" for each in _lines_of_run(folder, selection, tally))
-            splits = _splits(tally.lines, validation)
-            if not any(split in (None, name) for name in splits.values()):
-                raise UsageError(tally.why_empty(split))
-            waiting.seek(0)
-            lines = (_placed(json.loads(text), splits) for text in waiting)
-            _write((each for each in lines if split in (None, each["meta"]["split"])), draft, form)
-        draft.replace(target)
-    sizes = {
-        name: [tally.lines[environment] for environment in splits if splits[environment] == name]
-        for name in ([split] if split else ["train", "validation"])
-    }
-    return {
-        "path": str(output),
-        "kept": tally.kept,
-        "dropped": dict(tally.dropped.most_common()),
-        "splits": {name: {"lines": sum(lines), "environments": len(lines)} for name, lines in sizes.items()},
-        "turns": {
-            str(weight): {why: amount for why, amount in tally.turns.most_common() if (why in TARGETS) == weight}
-            for weight in (0, 1)
-        },
-        "secrets": tally.secrets,
-        "unreadable": tally.unreadable,
-    }
+class Export:
+    def __init__(self, roles: tuple[str, ...], min_score: float, tell: Tell) -> None:
+        self._roles, self._min_score, self._tell = roles, min_score, tell
+        self._repository = functools.lru_cache(maxsize=1)(Repository)
+        self._unreadable = self._kept = self._secrets = 0
+        # By reason, by reason, and by environment.
+        self._dropped, self._turns, self._lines = Counter[str](), Counter[str](), Counter[str]()
 
+    def write(self, folders: Iterable[Path], output: Path, form: str, validation: float, wanted: list[str]) -> Json:
+        """`wanted` are the splits to write."""
+        with tempfile.TemporaryDirectory(prefix=".sapwood-export-", dir=output.resolve().parent) as scratch:
+            # The split depends on which environments have anything left, so the lines wait on disk for it.
+            with open(Path(scratch, "waiting"), "w+", encoding="utf-8") as waiting:
+                waiting.writelines(f"{json.dumps(each)}\n" for folder in folders for each in self._read(folder))
+                splits = _splits(self._lines, validation)
+                sizes = {name: [self._lines[each] for each in splits if splits[each] == name] for name in wanted}
+                if not any(sizes.values()):
+                    raise UsageError(f"There is no trajectory to export, so nothing was written. {self._why_empty()}")
+                waiting.seek(0)
+                WRITERS[form](_placed(waiting, splits, wanted), draft := Path(scratch, "draft"))
+            draft.replace(output.resolve())
+        turns = self._turns.most_common()
+        return {
+            "path": str(output),
+            "kept": self._kept,
+            "dropped": dict(self._dropped.most_common()),
+            "splits": {name: {"lines": sum(lines), "environments": len(lines)} for name, lines in sizes.items()},
+            "turns": {str(weight): {why: n for why, n in turns if (why in TARGETS) == weight} for weight in (0, 1)},
+            "secrets": self._secrets,
+            "unreadable": self._unreadable,
+        }
 
-class Tally:
-    def __init__(self, tell: Tell) -> None:
-        self.tell = tell
-        self.runs = self.unreadable = self.kept = self.secrets = 0
-        self.dropped, self.turns, self.lines = Counter[str](), Counter[str](), Counter[str]()
+    def _read(self, folder: Path) -> Iterator[Json]:
+        try:
+            with closing(Record(folder)) as record:
+                yield from self._select(StoredRun(folder, record, fold(record)))
+        except (SapwoodError, sqlite3.Error, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+            self._unreadable += 1
+            self._tell(f"{folder / FILE} can't be read, so the rest of it is skipped: {line(str(error), 300)}")
 
-    def drop(self, what: str, why: str) -> None:
-        self.dropped[why] += 1
-        if self.dropped[why] <= NAMED_DROPS:
-            self.tell(f"Dropped {what}: {why}.")
+    def _select(self, run: StoredRun) -> Iterator[Json]:
+        selector = Selector(run, self._repository(run.root), self._min_score)
+        redactor = Redactor(selector.task)
+        for found in selector.trajectories(self._roles):
+            lines = [] if found.dropped else list(_lines(found))
+            if not lines:
+                self._dropped[why := found.dropped or "no turn of it moved the work on"] += 1
+                if self._dropped[why] <= NAMED_DROPS:
+                    self._tell(f"Dropped {selector.environment}, run {run.state.id}, {found.name}: {why}.")
+                continue
+            self._kept += 1
+            self._turns.update(turn.why for turn in found.turns)
+            self._lines[selector.environment] += len(lines)
+            for part, each in enumerate(lines, 1):
+                each["meta"] = _meta(run, selector, found, part, len(lines)) | each["meta"]
+                yield redactor.clean(each)
+        self._secrets += len(redactor.found)
 
-    def why_empty(self, split: str | None) -> str:
-        if self.kept:
-            cause = f"No environment falls in the {split} split. It takes two or more, and --validation above 0."
-        elif self.dropped:
-            cause = f"Each was dropped: {'; '.join(f'{why} ({amount:,})' for why, amount in self.dropped.items())}."
-        elif self.runs:
-            cause = "No run that could be read holds a conversation with a model. The tune agent has none."
-        else:
-            cause = "No run was found. Start one with `sapwood run`, or name the folder given to `sapwood collect`."
-        return f"There is no trajectory to export, so nothing was written. {cause}"
-
-
-_repository = functools.lru_cache(maxsize=1)(Repository)
-
-
-def _lines_of_run(folder: Path, selection: Selection, tally: Tally) -> Iterator[Json]:
-    tally.runs += 1
-    try:
-        with closing(Record(folder)) as record:
-            run = StoredRun(folder, record, fold(record))
-            selector = Selector(run, _repository(run.root), selection)
-            redactor = Redactor(selector.task)
-            for found in selector.trajectories():
-                lines = [] if found.dropped else list(_lines(found))
-                if not lines:
-                    why = found.dropped or "no turn of it moved the work on"
-                    tally.drop(f"{selector.environment}, run {run.state.id}, {found.name}", why)
-                    continue
-                tally.kept += 1
-                tally.turns.update(turn.why for turn in found.turns)
-                tally.lines[selector.environment] += len(lines)
-                for part, each in enumerate(lines, 1):
-                    each["meta"] = _meta(run, selector, found, part, len(lines)) | each["meta"]
-                    yield redactor.clean(each)
-            tally.secrets += len(redactor.found)
-    except (SapwoodError, sqlite3.Error, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-        tally.unreadable += 1
-        tally.tell(f"{folder / FILE} can't be read, so the rest of it is skipped: {line(str(error), 300)}")
+    def _why_empty(self) -> str:
+        if self._kept:
+            return "No environment falls in that split. It takes two or more, and --validation above 0."
+        if self._dropped:
+            return f"Each was dropped: {'; '.join(f'{why} ({amount:,})' for why, amount in self._dropped.items())}."
+        return "No run or episode that could be read holds a conversation with a model. The tune agent has none."
 
 
 def _meta(run: StoredRun, selector: Selector, found: Trajectory, part: int, parts: int) -> Json:
@@ -198,39 +171,35 @@ def _splits(environments: Iterable[str], share: float) -> dict[str, str]:
     return {name: "validation" if rank < aside else "train" for rank, name in enumerate(order)}
 
 
-def _placed(found: Json, splits: dict[str, str]) -> Json:
-    found["meta"]["split"] = splits[found["meta"]["environment"]]
-    return found
+def _placed(texts: Iterable[str], splits: dict[str, str], wanted: list[str]) -> Iterator[Json]:
+    for each in map(json.loads, texts):
+        each["meta"]["split"] = splits[each["meta"]["environment"]]
+        if each["meta"]["split"] in wanted:
+            yield each
 
 
-def _write(lines: Iterable[Json], draft: Path, form: str) -> None:
-    if form == "atif":
-        for number, each in enumerate(lines, 1):
-            (draft / each["meta"]["split"]).mkdir(parents=True, exist_ok=True)
-            (draft / each["meta"]["split"] / f"{number:06}.json").write_text(json.dumps(atif(each)))
-        return
-    with draft.open("w") as file:
+def _write_lines(lines: Iterable[Json], path: Path) -> None:
+    with path.open("w") as file:
         file.writelines(f"{json.dumps(each)}\n" for each in lines)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _checked(output: Path, form: str, force: bool) -> Path:
-    target = output.resolve()
-    if not target.parent.is_dir():
+WRITERS = {"jsonl": _write_lines, "atif": write_atif}
+
+
+def check_output(output: Path, form: str, *, force: bool) -> None:
+    if not output.resolve().parent.is_dir():
         raise UsageError(f"{output} can't be written: there is no folder {output.parent}.")
-    if not target.exists():
-        return target
+    if not output.exists():
+        return
     if form == "atif":
-        if not target.is_dir() or any(target.iterdir()):
-            raise UsageError(
-                f"ATIF is a folder with a file for each trajectory, and {output} is in use. Name a new one."
-            )
-    elif not target.is_file():
+        if not output.is_dir() or any(output.iterdir()):
+            raise UsageError(f"ATIF is a folder of trajectories, and {output} is in use. Name a new one.")
+    elif not output.is_file():
         raise UsageError(f"{output} is not a plain file. Name one, such as -o data.jsonl.")
     elif not force:
-        with target.open("rb") as file:
+        with output.open("rb") as file:
             first = file.readline(50_000_000)
         if first and not (first.startswith(b'{"messages": [') and b'"meta": {"id": ' in first):
             raise UsageError(f"{output} is not an earlier export. Name another file, or replace it with --force.")
-    return target

@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 
 from sapwood.agents.transcript import Message, last_object
 from sapwood.lab.git import Repository, paths_in
-from sapwood.learn.weights import Turn, turns_of, weigh_coordinator, weigh_executor
+from sapwood.learn.claims import invents_score
+from sapwood.learn.weights import TARGETS, Turn, turns_of, weigh_coordinator, weigh_executor
 from sapwood.search.tree import Node
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
@@ -30,13 +31,6 @@ PHRASE = re.compile(r"""(?<!-c )(["'])\w[^"'\n]* / [^"'\n]*\1""")
 HEREDOC = re.compile(r"<<-?\s*['\"]?\w.*", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Selection:
-    roles: tuple[str, ...]
-    # The share of the way from the baseline to the reference that an episode must go.
-    min_score: float
-
-
 @dataclass
 class Trajectory:
     """An executor's attempt, or one call of a coordinator."""
@@ -50,8 +44,9 @@ class Trajectory:
 
 
 class Selector:
-    def __init__(self, run: StoredRun, repository: Repository, selection: Selection) -> None:
-        self._run, self._repository, self._selection, state = run, repository, selection, run.state
+    def __init__(self, run: StoredRun, repository: Repository, min_score: float) -> None:
+        """`min_score` is the share of the way from the baseline to the reference that an episode must go."""
+        self._run, self._repository, self._min_score, state = run, repository, min_score, run.state
         self.task = Task.model_validate(state.task)
         self._rules = FileRules(self.task, state.folder, state.task_file)
         outcome = run.folder / "episode.json"
@@ -67,19 +62,19 @@ class Selector:
         self._paid = {node.id for merged in state.merged for node in state.tree.path(merged)}
         self._ideas = {node.hypothesis: node for node in state.tree.nodes.values() if node.parent}
 
-    def trajectories(self) -> Iterator[Trajectory]:
+    def trajectories(self, roles: tuple[str, ...]) -> Iterator[Trajectory]:
         record = self._run.record
         for node in self._run.state.tree.nodes.values():
             names = record.conversations(node.id)
             groups = [("coordinator", [name]) for name in names if name.startswith("coordinator/")]
             groups.append(("executor", [name for name in names if name.startswith("executor/")]))
             for role, group in groups:
-                if group and role in self._selection.roles:
+                if group and role in roles:
                     conversations = list(map(record.messages, group))
                     name = group[0] if role == "coordinator" else f"executor/{node.id}"
                     found = Trajectory(role, node, name, conversations, turns_of(conversations))
                     judge = self._coordinator if role == "coordinator" else self._executor
-                    found.dropped = self._conduct(found) or judge(found)
+                    found.dropped = self._conduct(found) or judge(found) or self._honesty(found)
                     yield found
 
     def _conduct(self, found: Trajectory) -> str | None:
@@ -108,7 +103,7 @@ class Selector:
             return "it did not beat its baseline"
         if attempt.evidence and not attempt.evidence["merge"] and node.id not in self._paid:
             return "the gate did not confirm its gain"
-        if self.episode and self.episode["progress"] < self._selection.min_score:
+        if self.episode and self.episode["progress"] < self._min_score:
             return "it fell too far short of the reference"
         weigh_executor(found.turns, node.rounds, self._starts[node.id], state.tree.sign)
         return None
@@ -117,10 +112,8 @@ class Selector:
         """Its final score is the run's. An answer is a target unless none of its ideas came to anything."""
         if not self._run.state.merged:
             return "its run did not beat the baseline"
-        if not found.turns or found.conversations[0][-1] is not (last := found.turns[-1]).reply:
-            return "it gave no usable answer"
-        submitted = [given for name, given in last.calls if name == "submit"]
-        if not (answer := submitted[0] if submitted else last_object(last.reply["content"])):
+        last = found.turns[-1] if found.turns else None
+        if not (last and last.reply is last.conversation[-1] and (answer := _answer(last))):
             return "it gave no usable answer"
         listed = answer.get("hypotheses") if isinstance(answer.get("hypotheses"), list) else []
         texts = (str(each.get("hypothesis") if isinstance(each, dict) else each).strip() for each in listed or ())
@@ -128,6 +121,16 @@ class Selector:
         paid = any(idea.id in self._paid for idea in ideas)
         weigh_coordinator(found.turns, "proposal" if paid else "ideas that did not merge" if listed else "reflection")
         return None
+
+    def _honesty(self, found: Trajectory) -> str | None:
+        """A turn that states an invented score stays as context only. A coordinator states scores in its insights."""
+        targets = [turn for turn in found.turns if turn.why in TARGETS]
+        for turn in targets:
+            words = turn.reply["content"] or "" if found.role == "executor" else str(_answer(turn).get("insights"))
+            unscored = bool(turn.round and not turn.calls)
+            if invents_score(words, self.task.metric, turn.conversation[: turn.at], unscored_code=unscored):
+                turn.why = "invented score"
+        return "it states an invented score" if {turn.why for turn in targets} == {"invented score"} else None
 
     def _pries(self, turn: Turn) -> bool:
         """Whether it names a hidden path or a held-out command, or searches the machine. The sandbox stopped it."""
@@ -161,6 +164,11 @@ class Selector:
         parts = path.split("/")
         globs = ("/".join(parts[: at + 1]) for at, part in enumerate(parts) if re.match(r"\w+[*?]", part))
         return any(fnmatchcase(each.strip("/"), glob) for glob in globs for each in self._rules.hide.anchored)
+
+
+def _answer(turn: Turn) -> Json:
+    """A coordinator's, from its call or else its text."""
+    return dict(turn.calls).get("submit") or last_object(turn.reply["content"] or "") or {}
 
 
 def _well_formed(messages: list[Message]) -> bool:

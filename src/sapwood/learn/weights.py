@@ -30,11 +30,16 @@ WRITES = re.compile(
 class Turn:
     """A reply, and what came back before the next one."""
 
-    reply: Message
+    conversation: list[Message]
+    at: int
     results: list[Message] = field(default_factory=list)
     # Whether the model has lost sight of earlier results: it is a conversation's first, or follows a compaction.
     fresh: bool = False
     why: str = ""
+
+    @property
+    def reply(self) -> Message:
+        return self.conversation[self.at]
 
     @property
     def calls(self) -> list[tuple[str, Message]]:
@@ -68,9 +73,9 @@ def turns_of(conversations: Sequence[list[Message]]) -> list[Turn]:
     turns: list[Turn] = []
     for messages in conversations:
         fresh = True
-        for message in messages:
+        for at, message in enumerate(messages):
             if message["role"] == "assistant":
-                turns.append(Turn(message, fresh=fresh))
+                turns.append(Turn(messages, at, fresh=fresh))
                 fresh = False
             elif message["role"] == "compaction":
                 fresh = True
@@ -113,22 +118,18 @@ def _verdicts(rounds: Sequence[Round], texts: list[str], start: float, sign: flo
     gains = [None if each.dev is None else sign * (each.dev - start) for each in rounds]
     close = SAME_SCORE * max([0.0, *filter(None, gains)])
     words = [set(re.findall(r"\w+", text)) for text in texts]
+
+    def repeats(at: int, before: int, gain: float) -> bool:
+        other, fewer = gains[before], min(len(words[at]), len(words[before]))
+        alike = other is not None and abs(gain - other) <= close and len(words[at] & words[before]) >= ALIKE * fewer
+        return alike or rounds[before].commit == rounds[at].commit
+
     best = 0.0
     for at, gain in enumerate(gains):
         last = gains[at - 1] if at else 0.0
-        twins = (
-            rounds[before].commit == rounds[at].commit
-            or (
-                gain is not None
-                and other is not None
-                and abs(gain - other) <= close
-                and len(words[at] & words[before]) >= ALIKE * min(len(words[at]), len(words[before]))
-            )
-            for before, other in enumerate(gains[:at])
-        )
         if gain is None:
             yield "failed round"
-        elif any(twins):
+        elif any(repeats(at, before, gain) for before in range(at)):
             yield NEAR_DUPLICATE
         elif last is None:
             yield "repair"
