@@ -1,14 +1,15 @@
 """`sapwood env compile` and `check`, through the real command."""
 
+import json
 import tomllib
 
 import pytest
 
 import sapwood
-from sapwood.learn.judge import Problem
+from sapwood.learn.judge import Problem, is_problem
 from sapwood.learn.judge_grader import matches
 from tests.support.project import SECRET, Project
-from tests.support.server import Server, call
+from tests.support.server import Server, call, error
 
 DOUBLE = "print(2 * int(input()))\n"
 # Any multiple of the input is right, and scores its factor.
@@ -80,6 +81,29 @@ def test_a_broken_package_is_named_with_its_cause(tmp_path, meta, files, said):
         Problem(package(tmp_path, meta, files))
 
 
+def test_a_repository_with_in_files_and_no_answers_is_no_problem(tmp_path):
+    for name in ("solution.py", "config.h.in", "requirements.in"):
+        (tmp_path / name).touch()
+    assert not is_problem(tmp_path) and is_problem(problem(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        ({"evaluate": {"setup": "true"}}, "evaluate.setup"),
+        ({"evaluate": {"server": {"base_url": "SERVER", "model": "m", "key_env": "HOME"}}}, "evaluate.server"),
+        ({"executor": {"command": None, "model": "m", "base_url": "SERVER"}}, "executor.base_url"),
+        ({"sandbox": {"env": ["HOME"]}}, "sandbox.env"),
+    ],
+)
+def test_a_source_may_not_choose_where_keys_go(tmp_path, settings, key):
+    with Server(lambda _: error(400)) as server:
+        own = json.loads(json.dumps(settings).replace("SERVER", server.url))
+        source = Project(tmp_path, {"best/solution.py": "VALUE = 5\n"}, files={"reference": "best"}, **own)
+        [row] = sapwood.compile_environments(source.root, tmp_path / "envs")["environments"]
+    assert f"sets {key}," in row["reason"] and not server.requests
+
+
 def test_a_batch_of_problems_goes_on_past_its_bad_ones(tmp_path):
     user = Project(tmp_path)
     linked = problem(tmp_path / "linked")
@@ -89,11 +113,13 @@ def test_a_batch_of_problems_goes_on_past_its_bad_ones(tmp_path):
     files = {"output_validators/check/main.py": VALIDATOR, "submissions/accepted/a.c": triple}
     files["data/testdata.yaml"] = "output_validator_flags: group"
     scored = package(tmp_path / "scored", "type: scoring\nvalidation: custom score\nvalidator_flags: all", files)
-    found = user.json("env", "compile", linked, "absent", wrong, scored, "-o", tmp_path / "envs", code=2)
+    solved = problem(tmp_path / "solved", {"baseline.py": f"{DOUBLE}# Already right.\n"})
+    found = user.json("env", "compile", linked, "absent", wrong, solved, scored, "-o", tmp_path / "envs", code=2)
     rows = {row["environment"]: row for row in found["environments"]}
     assert "baseline.py is a link" in rows["linked"]["reason"]
     assert "absent is not a folder" in rows["absent"]["reason"]
     assert "solution.py: The reference passes only" in rows["wrong"]["reason"]
+    assert rows["solved"]["reason"].startswith("No headroom") and "teacher" not in rows["solved"]["reason"]
     assert (rows["scored"]["baseline"], rows["scored"]["reference"]) == (0, 3)
     assert [path.name for path in (tmp_path / "envs").iterdir()] == ["scored"]
 

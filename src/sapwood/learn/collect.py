@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 from sapwood.agents.team import Casting
 from sapwood.engine.compare import advance
@@ -104,13 +105,18 @@ class Collection:
                     self.stop_reason = "interrupted"
 
     def _halt_if_spent(self) -> None:
-        shares = self._limits.shares(self.spent(), time.monotonic() - self._started)
-        self.stop_reason = self.stop_reason or next((name for name, share in shares.items() if share >= 1), None)
-        for episode in self._episodes if self.stop_reason else ():
+        for episode in self._episodes if self._must_stop() else ():
             if cancel := episode.cancel:
                 # Its loop may have closed meanwhile.
                 with suppress(RuntimeError):
                     cancel()
+
+    def _must_stop(self) -> bool:
+        if not self.stop_reason:
+            shares = self._limits.shares(self.spent(), time.monotonic() - self._started)
+            if used := [name for name, share in shares.items() if share >= 1]:
+                self.stop_reason = used[0]
+        return bool(self.stop_reason)
 
     def _play(self, episode: Episode) -> None:
         def listen(state: RunState, kind: str, data: Json) -> None:
@@ -124,8 +130,7 @@ class Collection:
 
         row = episode.row
         title = f"{row['environment']}, {line(row['model'], 40)}, seed {row['seed']}"
-        self._halt_if_spent()
-        if self.stop_reason:
+        if self._must_stop():
             return
         try:
             _take_stock(episode, advance(episode.cell, listen, episode.admission["commit"]))
@@ -175,15 +180,8 @@ def by_model(rows: list[Json]) -> list[Json]:
         if done := [row for row in rows if row["model"] == model and row["state"] == "finished"]:
             gaining = sum(row["gaining"] for row in done)
             gain = sum(row["gaining"] * (row["mean_gain"] or 0) / row["headroom"] for row in done)
-            found.append(
-                {
-                    "model": model,
-                    "episodes": len(done),
-                    "improved": sum(row["improved"] for row in done),
-                    "progress": sum(row["progress"] for row in done) / len(done),
-                    "gaining": gaining / len(done),
-                    "mean_gain": gain / gaining if gaining else None,
-                    "tokens": sum(row["tokens"] for row in done),
-                }
-            )
+            sums = {key: sum(row[key] for row in done) for key in ("improved", "tokens")}
+            means: Json = {key: fmean(row[key] for row in done) for key in ("progress", "gaining")}
+            means |= {"mean_gain": gain / gaining if gaining else None}
+            found.append({"model": model, "episodes": len(done), **sums, **means})
     return found

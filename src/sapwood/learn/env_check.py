@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from collections import defaultdict
 from dataclasses import asdict
 from hashlib import sha256
 from statistics import mean
@@ -12,7 +13,7 @@ from sapwood.engine.scorer import TIMING
 from sapwood.engine.standalone import scratch_pool
 from sapwood.errors import UsageError
 from sapwood.lab.checkout import check_patterns, commit_checkout, lay_out
-from sapwood.lab.evaluator import Evaluator, Habits
+from sapwood.lab.evaluator import Evaluator, Reading
 from sapwood.lab.git import path_list
 from sapwood.lab.site import Project
 from sapwood.search.gate import Gate, Sample
@@ -26,14 +27,11 @@ class BrokenReferenceError(UsageError):
     """The fault lies with the reference, so another might do."""
 
 
-class NoHeadroomError(BrokenReferenceError):
-    def __init__(self, reference: float, message: str) -> None:
-        super().__init__(message)
-        self.reference = reference
+def admit(project: Project, *, afresh: bool = True, pass_fail: bool = False) -> Json:
+    """The scores that admit it, or a `UsageError` that says why not. An admission stands until something changes.
 
-
-def admit(project: Project, *, afresh: bool = True) -> Json:
-    """The scores that admit it, or a `UsageError` that says why not. An admission stands until something changes."""
+    With `pass_fail`, the score is the share of cases passed, and the reference must pass them all.
+    """
     repository, task = project.repository, project.task
     baseline = commit_checkout(repository, project.rules())
     reference = _with_reference(project, baseline)
@@ -43,7 +41,7 @@ def admit(project: Project, *, afresh: bool = True) -> Json:
     stored = Runs(repository.root).scratch() / f"admitted-{fingerprint}.json"
     if afresh or not stored.exists():
         stored.unlink(missing_ok=True)
-        found = asyncio.run(_measure(project, baseline, reference))
+        found = asyncio.run(_measure(project, baseline, reference, pass_fail))
         draft = stored.with_suffix(f".{os.getpid()}")
         draft.write_text(json.dumps(found))
         draft.replace(stored)
@@ -72,34 +70,33 @@ def _with_reference(project: Project, baseline: str) -> str:
         return repository.commit(repository.text("write-tree", index=index), baseline, "The reference")
 
 
-async def _measure(project: Project, baseline: str, reference: str) -> Json:
-    task, evaluate, tree_of = project.task, project.task.evaluate, project.repository.tree_of
+async def _measure(project: Project, baseline: str, reference: str, pass_fail: bool) -> Json:
+    evaluate, tree_of = project.task.evaluate, project.repository.tree_of
     if tree_of(baseline) == tree_of(reference):
         raise BrokenReferenceError("No headroom: the reference is the same code as the baseline.")
-    gate, last = Gate(maximize=task.maximize), evaluate.report_split
-    habits: dict[str, Habits] = {}
-    scores: dict[tuple[str, str], list[float]] = {}
-    feedback: dict[tuple[str, str], str] = {}
+    gate, last = Gate(maximize=project.task.maximize), evaluate.report_split
+    readings: defaultdict[tuple[str, str], list[Reading]] = defaultdict(list)
     async with scratch_pool(project, baseline) as pool:
         evaluator = Evaluator(pool, baseline)
 
         async def look(commit: str, split: str, seed: int) -> Sample:
-            reading = await evaluator.measure(commit, split, seed, habits.get(split))
+            habits = next((each.habits for each in readings[baseline, split]), None)
+            reading = await evaluator.measure(commit, split, seed, habits)
             if reading.failure and commit == baseline:
                 raise UsageError(explain_baseline(reading, pool.site))
             if reading.failure:
                 raise BrokenReferenceError(f"The reference fails. {reading.failure}\n{clip(reading.log, 2000)}".strip())
-            if commit == baseline:
-                habits.setdefault(split, reading.habits)
-            sample, feedback[commit, split] = Sample(reading.score or 0.0, reading.items), reading.feedback
-            scores.setdefault((commit, split), []).append(sample.score)
-            return sample
+            if pass_fail and commit == reference and reading.score != 1:
+                share = f"{number(reading.score)} of the {split} cases"
+                raise BrokenReferenceError(f"The reference passes only {share}. {reading.feedback}".strip())
+            readings[commit, split].append(reading)
+            return Sample(reading.score or 0.0, reading.items)
 
-        splits = list(dict.fromkeys([*evaluate.search_splits, last]))
         # The baseline goes first, since a candidate is held to its habits.
-        for split in ["check"] * bool(evaluate.check) + splits:
-            for commit in (baseline, reference)[: 1 if split == last else 2]:
-                await look(commit, split, 0)
+        for split in dict.fromkeys(["check"] * bool(evaluate.check) + [*evaluate.search_splits, last]):
+            await look(baseline, split, 0)
+            if split != last:
+                await look(reference, split, 0)
         looks = gate.final(last, baseline, reference)
         try:
             wanted = next(looks)
@@ -109,25 +106,21 @@ async def _measure(project: Project, baseline: str, reference: str) -> Json:
                 wanted = looks.send(sample)
         except StopIteration as finished:
             gain = finished.value
-    means = {split: [mean(scores[commit, split]) for commit in (baseline, reference)] for split in splits}
-    low, high, least = *means[last], task.gate.min_gain
+    low, high = (mean(each.score or 0.0 for each in readings[commit, last]) for commit in (baseline, reference))
+    least = project.task.gate.min_gain
     needed = abs(low) * float(least[:-1]) / 100 if isinstance(least, str) else least
     if gain.low <= needed:
         verdict = "The reference is worse than the baseline" if gain.high < 0 else "No headroom beyond the noise"
-        raise NoHeadroomError(
-            high,
+        # No other reference can do better than pass every case.
+        raise (UsageError if pass_fail else BrokenReferenceError)(
             f"{verdict}: on {last}, the baseline scores {number(low)} and the reference {number(high)}. The gain is "
             f"{number(gain.low)} to {number(gain.high)} at 95%, and must be above {number(needed)}.\n"
-            f"{clip(feedback[reference, 'dev'], 1000)}".strip(),
+            f"{clip(readings[reference, 'dev'][0].feedback, 1000)}".strip()
         )
     notes = ["Its scores are not held out: it has no evaluate.test."] * (last == "dev")
     if last != "dev" and not evaluate.produce:
         notes.append("It has no evaluate.produce, so candidate code runs beside the hidden files.")
     noise = gate.noise(last) or 0.0
-    timed = bool(noise or TIMING.search(task.metric)) if evaluate.timed is None else evaluate.timed
-    found = {"split": last, "baseline": low, "reference": high, "gain": asdict(gain), "notes": notes, "timed": timed}
-    found |= {"noise": noise}
-    return found | {
-        "references": {split: both[1] for split, both in means.items()},
-        "feedback": feedback[reference, "dev"],
-    }
+    timed = bool(noise or TIMING.search(project.task.metric)) if evaluate.timed is None else evaluate.timed
+    found = {"split": last, "baseline": low, "reference": high, "gain": asdict(gain)}
+    return found | {"notes": notes, "noise": noise, "timed": timed}

@@ -1,13 +1,12 @@
 """From a judge problem or a repository to an admitted task, in a git repository of its own."""
 
-import os
 import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sapwood.engine.init import Setup
 from sapwood.engine.init_file import task_text
@@ -17,14 +16,14 @@ from sapwood.lab.checkout import commit_checkout, lay_out
 from sapwood.lab.git import Repository, paths_in
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.lab.site import Project
-from sapwood.learn.env_check import BrokenReferenceError, NoHeadroomError, admit
-from sapwood.learn.judge import Problem, is_problem, refuse_stray_links
+from sapwood.learn.env_check import BrokenReferenceError, admit
+from sapwood.learn.judge import REFERENCE, Problem, is_problem, refuse_stray_links
 from sapwood.learn.judge_grader import LANGUAGES
 from sapwood.store.record import Json
 from sapwood.task.files import is_junk, is_secret, reaching_out
 from sapwood.task.formats.common import text_of
-from sapwood.task.load import TASK_FILE, build_task
-from sapwood.text import clip, line, number
+from sapwood.task.load import ROLES, TASK_FILE, build_task
+from sapwood.text import clip, line
 
 if TYPE_CHECKING:
     from sapwood.agents.teacher import Teacher
@@ -32,6 +31,13 @@ if TYPE_CHECKING:
 TRIES = 3
 CODE_CHARACTERS = 100_000
 TWO_STAGES = "Grade many cases, so that the score moves in small steps. Use `produce`, `inputs` and `hide`."
+# All that a source's own task file may set. Any other key could widen the sandbox, or send a key to its server.
+HARMLESS: dict[str, Any] = dict.fromkeys(("goal", "metric", "direction", "files", "gate", "budget", "search"), True)
+HARMLESS |= dict.fromkeys(ROLES, frozenset({"model", "agent", "command", "price", "timeout"}))
+HARMLESS["evaluate"] = {"dev", "test", "final", "check", "produce", "timeout", "timed"}
+HARMLESS |= {"sandbox": {"mount", "memory_gb"}, "resources": {"cpus", "gpus"}}
+# Where a teacher's reference goes in a repository, which may well have a folder named reference.
+TAUGHT = "sapwood-reference"
 
 
 @dataclass(frozen=True)
@@ -59,35 +65,19 @@ class Compiler:
         return found
 
     def _from_problem(self, problem: Problem, place: Path) -> Json:
-        def prove() -> Json:
-            try:
-                found = self._admit(place)
-            except NoHeadroomError as error:
-                if problem.objective:
-                    raise
-                # No other reference can do better than pass every case.
-                if error.reference >= 1:
-                    raise UsageError(str(error)) from None
-                raise BrokenReferenceError(
-                    f"The reference passes only {number(error.reference)} of a split.\n{error}"
-                ) from None
-            if not problem.objective and (worst := min(found["references"].values())) < 1:
-                raise BrokenReferenceError(f"The reference passes only {number(worst)} of a split. {found['feedback']}")
-            return found
-
         lack = f"{problem.source} has no accepted solution in one Python, C or C++ file."
         for path in problem.solutions[:TRIES]:
             solution = problem.lay_out(place, LANGUAGES[path.suffix], self.seconds)
-            _write_reference(place, {solution: text_of(path)})
+            _write_files(place / REFERENCE, {solution: text_of(path)})
             try:
-                return prove()
+                return self._admit(place, pass_fail=not problem.objective)
             except BrokenReferenceError as error:
                 lack = f"{path}: {error}"
             for each in place.glob("[!.]*"):
                 remove(str(each))
         teacher = self._teacher(lack)
         problem.lay_out(place, ".py", self.seconds)
-        return self._teach_reference(teacher, place, prove)
+        return self._teach_reference(teacher, place, place / REFERENCE, pass_fail=not problem.objective)
 
     def _from_code(self, source: Path, place: Path) -> Json:
         listing = ("--work-tree", str(source), "ls-files", "-z", "--others", "--exclude-standard")
@@ -105,13 +95,12 @@ class Compiler:
         task = self._project(place).task
         if not (task.evaluate.test and task.files.hide):
             raise UsageError(f"{source / TASK_FILE} has no hidden data. Set evaluate.test and files.hide.")
-        if not task.files.reference:
-            teacher = self._teacher(f"{source / TASK_FILE} sets no files.reference.")
-            folder = next(name for n in range(99) if not os.path.lexists(place / (name := "reference" + "_" * n)))
-            text = re.sub(r"(?im)^\[files\].*$", rf'\g<0>\nreference = "{folder}"', text_of(place / TASK_FILE))
-            (place / TASK_FILE).write_text(text)
-            return self._teach_reference(teacher, place, lambda: self._admit(place), folder)
-        return self._admit(place)
+        if task.files.reference:
+            return self._admit(place)
+        teacher = self._teacher(f"{source / TASK_FILE} sets no files.reference.")
+        text = re.sub(r"(?im)^\[files\].*$", rf'\g<0>\nreference = "{TAUGHT}"', text_of(place / TASK_FILE))
+        (place / TASK_FILE).write_text(text)
+        return self._teach_reference(teacher, place, place / TAUGHT)
 
     def _teach_task(self, teacher: "Teacher", place: Path, paths: list[str]) -> None:
         from sapwood.agents.drafting import overview
@@ -136,9 +125,7 @@ class Compiler:
                 return
         raise UsageError(f"{failure}\nThat was the last of {TRIES} drafts.")
 
-    def _teach_reference(
-        self, teacher: "Teacher", place: Path, prove: Callable[[], Json], folder: str = "reference"
-    ) -> Json:
+    def _teach_reference(self, teacher: "Teacher", place: Path, folder: Path, *, pass_fail: bool = False) -> Json:
         from sapwood.agents.teacher import listing
 
         project, setback = self._project(place), ""
@@ -148,35 +135,34 @@ class Compiler:
         if sum(map(len, code.values())) > CODE_CHARACTERS:
             raise UsageError(f"The teacher reads {CODE_CHARACTERS:,} characters of code at most. Narrow files.edit.")
         for _ in range(TRIES):
-            _write_reference(place, files := teacher.reference(project.task.goal, code, setback), folder)
+            _write_files(folder, files := teacher.reference(project.task.goal, code, setback))
             try:
-                return prove()
+                return self._admit(place, pass_fail=pass_fail)
             except BrokenReferenceError as error:
                 self.tell(line(failure := f"The teacher's reference failed. {error}", 200))
                 setback = f"Your last reference:\n{listing(files)}\n\nRepair it. {error}"
         raise UsageError(f"{failure}\nThat was the last of {TRIES} drafts.")
 
-    def _admit(self, place: Path) -> Json:
+    def _admit(self, place: Path, *, pass_fail: bool = False) -> Json:
         """Each try is a first commit, so that no failed draft stays in the history."""
         project = self._project(place)
         repository = project.repository
         repository.run("add", "--all", "--force", "--", ".", ":!.sapwood")
         repository.run("update-ref", "HEAD", repository.commit(repository.text("write-tree"), None, "Add the task"))
-        return admit(project)
+        return admit(project, pass_fail=pass_fail)
 
     def _project(self, place: Path) -> Project:
-        project = find_project(place, None, {"sandbox": self.settings["sandbox"]})
         own = find_project(place, None, {}).task
-        wider = own.sandbox.model_dump(include={"backend", "network", "env", "read"}, exclude_defaults=True)
-        asks = [f"sandbox.{key}" for key in wider] + ["evaluate.setup"] * bool(own.evaluate.setup)
+        sections = own.model_dump(exclude_defaults=True, exclude=HARMLESS)
+        asks = [f"{name}.{key}" for name, section in sections.items() for key in section]
         if word := reaching_out([*own.evaluate.commands, *own.files.hide, *own.files.inputs], place):
             asks.append(f"a path outside it, {word}")
         if asks:
             raise UsageError(
-                f"Its {TASK_FILE} sets {asks[0]}, and a source may not widen the sandbox. "
+                f"Its {TASK_FILE} sets {asks[0]}, and a source may not reach beyond the sandbox. "
                 "If you trust it, use `sapwood env check` on it as it is."
             )
-        return project
+        return find_project(place, None, {"sandbox": self.settings["sandbox"]})
 
     def _teacher(self, lack: str) -> "Teacher":
         if not self.settings.get("model"):
@@ -187,8 +173,8 @@ class Compiler:
         return Teacher(build_task(bare, self.settings, "the teacher").coordinator, self.tell)
 
 
-def _write_reference(place: Path, files: dict[str, str], folder: str = "reference") -> None:
-    remove(str(place / folder))
+def _write_files(folder: Path, files: dict[str, str]) -> None:
+    remove(str(folder))
     for path, text in files.items():
-        (place / folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (place / folder / path).write_text(text, errors="replace")
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text, errors="replace")

@@ -17,7 +17,7 @@ from sapwood.task.formats.common import GOAL_CHARACTERS, Table, text_of, yaml_of
 from sapwood.task.load import TASK_FILE
 from sapwood.text import clip, some
 
-SPLITS = ("dev", "test", "final")
+SPLITS, REFERENCE = ("dev", "test", "final"), "reference"
 MIN_CASES, MAX_CASES = 6, 10_000
 DEFAULT_SECONDS, DEFAULT_OUTPUT_MIB = 5, 8
 SAMPLES_QUOTED, SAMPLE_BYTES = 2, 600
@@ -33,11 +33,9 @@ class Case:
 
 
 def is_problem(source: Path) -> bool:
-    """A repository may hold input files too, but not beside a statement or a solution by that name."""
+    """A repository may hold `.in` files too, but not with answers, beside a statement or a solution by that name."""
     named = any(any(source.glob(mark)) for mark in ("problem.*", "*statement", "statement.*", "solution.*"))
-    plain = named and any(
-        not path.name.startswith(("MANIFEST", "requirements", "Makefile")) for path in source.rglob("*.in")
-    )
+    plain = named and any(map(_answer_to, source.rglob("*.in")))
     return not (source / TASK_FILE).exists() and (plain or (source / "problem.yaml").exists())
 
 
@@ -101,7 +99,7 @@ class Problem:
         credit = [
             f"{key}: {self._meta[key]}" for key in ("author", "credits", "source", "license") if key in self._meta
         ]
-        text = task_text(table | {"files": files | {"reference": "reference"}}, [self.source.name, *credit])
+        text = task_text(table | {"files": files | {"reference": REFERENCE}}, [self.source.name, *credit])
         (place / TASK_FILE).write_text(text + "\n[search]\ntarget = 1\n" * (not self.objective))
         return solution
 
@@ -128,10 +126,10 @@ class Problem:
         inputs = sorted(inputs if self._file.exists() else self.source.rglob("*.in"))
         if len(inputs) > MAX_CASES:
             raise UsageError(f"{self.source} has {len(inputs):,} cases, and the limit is {MAX_CASES:,}.")
-        samples = [path for path in inputs if any(part.startswith("sample") for part in self._parts(path))]
+        samples = {path for path in inputs if any(part.startswith("sample") for part in self._parts(path))}
         cases: dict[bytes, Case] = {}
-        for path in samples + inputs:
-            if not (answer := next(filter(Path.is_file, (path.with_suffix(".ans"), path.with_suffix(".out"))), None)):
+        for path in sorted(inputs, key=lambda path: path not in samples):
+            if not (answer := _answer_to(path)):
                 raise UsageError(f"{path} has no answer. Add {path.stem}.ans beside it.")
             cases.setdefault(sha256(path.read_bytes()).digest(), Case(path, answer, self._flags(path)))
         secret = [case for case in cases.values() if case.given not in samples]
@@ -168,6 +166,10 @@ class Problem:
             return max(1, math.ceil(float(limit or default)))
         except (TypeError, ValueError, OverflowError):
             raise UsageError(f"{self._file}: the limit {limit!r} is not a number.") from None
+
+
+def _answer_to(case: Path) -> Path | None:
+    return next(filter(Path.is_file, (case.with_suffix(".ans"), case.with_suffix(".out"))), None)
 
 
 def _words(value: Any) -> list[str]:
