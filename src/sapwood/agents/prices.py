@@ -35,15 +35,8 @@ class Tariff:
             return None
 
     def spend(self, sent: int, received: int, cached: int = 0, written: int = 0, *, estimated: bool = False) -> Spend:
-        usd, tokens = self.dollars(sent, received, cached, written), sent + received
-        return Spend(
-            requests=1,
-            input_tokens=sent,
-            cached_tokens=cached,
-            output_tokens=received,
-            estimated_tokens=tokens * estimated,
-            unpriced_tokens=tokens * (usd is None),
-            usd=usd or 0.0,
+        return Spend.of_request(
+            sent, received, cached, self.dollars(sent, received, cached, written), estimated=estimated
         )
 
 

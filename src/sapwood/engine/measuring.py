@@ -1,17 +1,19 @@
 """Before the search, prove the baseline. After it, measure the gain afresh."""
 
 import asyncio
+import math
 from collections.abc import Generator
 from dataclasses import asdict
 from statistics import mean
 
+from sapwood.agents.roles import BudgetSpentError
 from sapwood.engine.diagnosis import explain_baseline
 from sapwood.engine.scorer import CandidateFailedError, FailedReadingError
 from sapwood.engine.session import Session
 from sapwood.errors import UsageError
 from sapwood.search.gate import Estimate, Look, Sample
 from sapwood.search.tree import ROOT
-from sapwood.text import duration
+from sapwood.text import count, duration
 
 # The rest of the baseline, one round, the shortest trial and the final pair.
 FEWEST_EVALUATIONS = 6
@@ -29,6 +31,9 @@ async def measure_baseline(session: Session) -> None:
                 reading = await scorer.measure(ROOT, state.baseline, split, scorer.seed(label), keep_failure=False)
         except TimeoutError:
             raise UsageError(f"{too_small}: it ran out while scoring the baseline. Raise budget.time.") from None
+        except BudgetSpentError as limit:
+            spent = count(state.ledger.total.tokens, "token")
+            raise UsageError(f"Scoring the baseline used up budget.{limit}, after {spent}. Raise it.") from None
         if reading.failure:
             raise UsageError(explain_baseline(reading, session.pool.site))
         if label == "baseline/dev/0":
@@ -44,6 +49,7 @@ async def measure_baseline(session: Session) -> None:
 
 async def measure_gain(session: Session) -> None:
     evaluate = session.task.evaluate
+    session.scorer.finishing = True
     try:
         await _measure_gain(session, evaluate.report_split, None)
     except FailedReadingError as error:
@@ -59,8 +65,10 @@ async def _measure_gain(session: Session, split: str, warning: str | None) -> No
 
     def looks() -> Generator[Look, Sample, Estimate]:
         # By now the split has run once, so its time is known.
-        left = session.seconds_left()
-        repeats = None if left is None else int(left / (2.2 * scorer.seconds(split)))
+        seconds = session.seconds_left()
+        costs = [] if seconds is None else [(seconds, scorer.seconds(split))]
+        costs += [(state.ledger.left(name), each) for name, each in scorer.dearest.items() if each]
+        repeats = min((int(left / (2.2 * each)) for left, each in costs if left < math.inf), default=None)
         return scorer.gate.final(split, state.baseline_tree, state.trunk_tree, repeats)
 
     gain, means = None, {}

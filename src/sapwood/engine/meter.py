@@ -51,6 +51,8 @@ class Meter:
             else:
                 review = max((getattr(each, name) for each in self._latest.values()), default=0)
                 wanted[name] = request + min(review * self._workers, (getattr(ledger.limits, name) or 0) * REVIEW_SHARE)
+                # Scoring and gating an attempt takes about half as much as the final measurement.
+                wanted[name] += ledger.kept(name) / 2
         return ledger.short_of(wanted["tokens"], wanted["usd"])
 
     def reserve(self, role: str, node: str, estimate: Spend) -> int:

@@ -10,8 +10,9 @@ from dataclasses import asdict, replace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from sapwood.agents.roles import BudgetSpentError
 from sapwood.engine.journal import Journal
-from sapwood.errors import OutageError
+from sapwood.errors import OutageError, UsageError
 from sapwood.lab.evaluator import Evaluator, Habits, Reading
 from sapwood.lab.git import Repository
 from sapwood.lab.machines import Machines
@@ -39,6 +40,11 @@ class Scorer:
     def __init__(
         self, task: Task, journal: Journal, evaluator: Evaluator, repository: Repository, machines: Machines
     ) -> None:
+        if task.evaluate.server and not task.evaluate.server.price and task.budget.usd:
+            raise UsageError(
+                "The budget is in dollars, but evaluate.server has no price. Give it "
+                "price = {input = 3, output = 15} in dollars per million tokens, or set a budget in tokens."
+            )
         self._task = task
         self._journal = journal
         self._evaluator = evaluator
@@ -55,6 +61,10 @@ class Scorer:
             max_repeats=task.gate.max_repeats,
         )
         self.noise = 0.0
+        # The most that one evaluation of the baseline or a trunk has spent at the task's model server.
+        self.dearest = {"tokens": 0.0, "usd": 0.0}
+        # The final measurement is never cut short, or a run would end with no result.
+        self.finishing = False
         # Whether code that is known to work has ever failed.
         self._flaky = False
         for tree, split, seed, stored in journal.record.measurements():
@@ -63,6 +73,8 @@ class Scorer:
 
     def update_noise(self) -> None:
         self.noise = self.gate.noise("dev") or 0.0
+        looks = self.gate.final_looks(self._task.evaluate.report_split) if any(self.dearest.values()) else 0
+        self._journal.state.ledger.final = {name: looks * each for name, each in self.dearest.items()}
 
     @property
     def timed(self) -> bool:
@@ -171,13 +183,7 @@ class Scorer:
         async with turn, self._measuring.setdefault(key, asyncio.Lock()):
             if stored := record.measurement(*key):
                 return Reading.from_json(stored)
-            started = record.seconds
-            try:
-                reading = await self._evaluator.measure(commit, split, seed, self._habits.get(split))
-            finally:
-                seconds = record.seconds - started
-                self._journal.charge("evaluator", node, Spend(evaluations=split != "check", evaluation_seconds=seconds))
-            reading.seconds = seconds
+            reading = await self._charged(node, commit, split, seed)
             if split in ("test", "final") and not reading.failure:
                 reading = replace(reading, log="", feedback="")
             self._flaky |= bool(reading.failure and not keep_failure)
@@ -185,6 +191,24 @@ class Scorer:
                 record.add_measurement(node, *key, asdict(reading))
                 self._observe(*key, reading)
         return reading
+
+    async def _charged(self, node: str, commit: str, split: str, seed: int) -> Reading:
+        """One evaluation is one entry on the ledger, which grows with each reply of the model server."""
+        journal, started, spent = self._journal, self._journal.record.seconds, Spend()
+        entry: tuple[int, Spend] | None = None
+
+        def charge(more: Spend) -> None:
+            nonlocal entry
+            spent.add(more)
+            entry = journal.charge("evaluator", node, spent, replacing=entry), replace(spent)
+            if more.requests and not self.finishing and (limit := journal.state.ledger.short_of(0, 0)):
+                raise BudgetSpentError(limit)
+
+        try:
+            reading = await self._evaluator.measure(commit, split, seed, self._habits.get(split), charge)
+        finally:
+            charge(Spend(evaluations=split != "check", evaluation_seconds=journal.record.seconds - started))
+        return replace(reading, seconds=spent.evaluation_seconds, tokens=spent.tokens, usd=spent.usd)
 
     def _observe(self, tree: str, split: str, seed: int, reading: Reading) -> None:
         if reading.failure:
@@ -194,5 +218,6 @@ class Scorer:
             self._habits.setdefault(split, reading.habits)
         if tree in (state.baseline_tree, state.trunk_tree):
             self._seconds[split] = max(self._seconds.get(split, 0.0), reading.seconds)
+            self.dearest = {name: max(most, getattr(reading, name)) for name, most in self.dearest.items()}
         if reading.score is not None:
             self.gate.observe(split, tree, seed, Sample(reading.score, reading.items))

@@ -2,9 +2,9 @@
 
 import posixpath
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 from sapwood.errors import OutageError
@@ -13,11 +13,14 @@ from sapwood.lab.result_file import fresh_result
 from sapwood.lab.sandbox import Outcome
 from sapwood.lab.scores import Form, ScoreError, plain, printed_names, read_score
 from sapwood.lab.workspace import RefusedChangeError, Workspace
+from sapwood.search.budget import Spend
 from sapwood.text import clip, some
 
 LOG_CHARACTERS = 60_000
 MIN_FREE_BYTES = 4_000_000
 CODE_SUFFIXES = ("", ".py", ".pyc", ".pth", ".so", ".sh", ".js")
+
+Charge = Callable[[Spend], None]
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,9 @@ class Reading:
     feedback: str = ""
     log: str = ""
     seconds: float = 0.0
+    # What it spent at the task's model server.
+    tokens: int = 0
+    usd: float = 0.0
     habits: Habits = Habits()
 
     @classmethod
@@ -58,19 +64,25 @@ class Evaluator:
         self._rules = pool.site.rules
         self._changed = lru_cache(64)(pool.site.repository.changed)
         self._commands = self._rules.task.evaluate
+        self._server_known_up = False
 
-    async def measure(self, commit: str, split: str, seed: int, expected: Habits | None) -> Reading:
-        """`split` is dev, test, final or check. `expected` is None for the baseline's first reading."""
+    async def measure(
+        self, commit: str, split: str, seed: int, expected: Habits | None, charge: Charge = lambda _: None
+    ) -> Reading:
+        """`split` is dev, test, final or check. `expected` is None for the baseline's first reading.
+
+        `charge` hears of each reply from the task's model server, and may raise to end the evaluation.
+        """
         if expected or split != "dev" or not self._commands.produce:
-            return await self._measure(commit, split, seed, expected, with_hidden=split in ("test", "final"))
+            return await self._measure(commit, split, seed, expected, charge, with_hidden=split in ("test", "final"))
         # Only a dev grader that can't work without the hidden files gets them. It runs the baseline's code.
-        reading = await self._measure(commit, split, seed, None, with_hidden=False)
+        reading = await self._measure(commit, split, seed, None, charge, with_hidden=False)
         if reading.failure and reading.habits.outputs:
-            return await self._measure(commit, split, seed, None, with_hidden=True)
+            return await self._measure(commit, split, seed, None, charge, with_hidden=True)
         return reading
 
     async def _measure(
-        self, commit: str, split: str, seed: int, expected: Habits | None, *, with_hidden: bool
+        self, commit: str, split: str, seed: int, expected: Habits | None, charge: Charge, *, with_hidden: bool
     ) -> Reading:
         with_hidden = expected.grades_with_hidden if expected else with_hidden
         reading = Reading(habits=Habits(grades_with_hidden=with_hidden))
@@ -82,12 +94,12 @@ class Evaluator:
                 async with self._pool.workspace(commit) as producer:
                     if split != "dev":
                         await off_loop(lambda: self._lend_inputs(workspace, producer))
-                    await self._stage(producer, "produce", env, reading, expected)
+                    await self._stage(producer, "produce", env, reading, expected, charge)
                     if not reading.failure:
                         await off_loop(lambda: self._hand_over(producer, workspace, reading, expected))
                     await off_loop(lambda: producer.reset(commit))
             if not reading.failure:
-                await self._stage(workspace, split, env, reading, expected)
+                await self._stage(workspace, split, env, reading, expected, charge)
             if reading.failure:
                 await off_loop(lambda: workspace.reset(graded))
         if reading.failure:
@@ -105,7 +117,13 @@ class Evaluator:
             raise OutageError(f"The disk that holds {self._pool.site.repository.root} is full. Free some space.")
 
     async def _stage(
-        self, workspace: Workspace, name: str, env: dict[str, str], reading: Reading, expected: Habits | None
+        self,
+        workspace: Workspace,
+        name: str,
+        env: dict[str, str],
+        reading: Reading,
+        expected: Habits | None,
+        charge: Charge,
     ) -> None:
         if workspace.commit != self._baseline:
             workspace.make_newest(await off_loop(lambda: self._changed(self._baseline, workspace.commit)))
@@ -113,9 +131,7 @@ class Evaluator:
             # So the baseline rebuilds whatever a candidate will, and that becomes its habit.
             workspace.make_newest(filter(self._rules.editable, workspace.files()))
         with fresh_result(workspace.results) as result:
-            outcome = await workspace.run(
-                getattr(self._commands, name), timeout=self._commands.timeout, scoring=True, env=env
-            )
+            outcome = await self._run(workspace, name, env, charge)
             reading.seconds += outcome.seconds
             reading.log += plain(output_of(outcome))
             try:
@@ -126,6 +142,17 @@ class Evaluator:
                     self._read(outcome, result.writes(), result.text(), reading, expected)
             except ScoreError as error:
                 reading.failure = f"The {name} command failed: {error}."
+
+    async def _run(self, workspace: Workspace, name: str, env: dict[str, str], charge: Charge) -> Outcome:
+        command = partial(workspace.run, getattr(self._commands, name), timeout=self._commands.timeout, scoring=True)
+        if not self._commands.server:
+            return await command(env=env)
+        from sapwood.lab.relay import Relay
+
+        relay = Relay(self._commands.server, charge, known_up=self._server_known_up)
+        outcome = await relay.run(command, env)
+        self._server_known_up |= relay.known_up
+        return outcome
 
     def _read(
         self, outcome: Outcome, writes: int, result: str | None, reading: Reading, expected: Habits | None

@@ -1,9 +1,17 @@
 """One ledger for every role and resource."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, fields
 
 DEFAULT_ATTEMPTS = 20
+CHARACTERS_PER_TOKEN = 3.5
+# The most of a limit that is kept back for the final measurement.
+FINAL_SHARE = 0.4
+
+
+def tokens_in(characters: int) -> int:
+    return round(characters / CHARACTERS_PER_TOKEN)
 
 
 @dataclass(slots=True)
@@ -22,6 +30,18 @@ class Spend:
     evaluation_seconds: float = 0.0
     # The wall time of a node's or a role's work. Workers overlap, so the run has its own clock.
     busy_seconds: float = 0.0
+
+    @classmethod
+    def of_request(cls, sent: int, received: int, cached: int, usd: float | None, *, estimated: bool) -> "Spend":
+        return cls(
+            requests=1,
+            input_tokens=sent,
+            cached_tokens=cached,
+            output_tokens=received,
+            estimated_tokens=(sent + received) * estimated,
+            unpriced_tokens=(sent + received) * (usd is None),
+            usd=usd or 0.0,
+        )
 
     @property
     def tokens(self) -> int:
@@ -65,6 +85,8 @@ class Ledger:
         self.total = Spend()
         self.by_role: defaultdict[str, Spend] = defaultdict(Spend)
         self.by_node: defaultdict[str, Spend] = defaultdict(Spend)
+        # What the final measurement is expected to spend at the evaluator's model server.
+        self.final = {"tokens": 0.0, "usd": 0.0}
 
     def charge(self, role: str, node: str, spend: Spend, sign: int = 1) -> None:
         for account in (self.total, self.by_role[role], self.by_node[node]):
@@ -87,10 +109,15 @@ class Ledger:
             limit = DEFAULT_ATTEMPTS
         return limit is not None and self.total.attempts >= limit
 
+    def left(self, name: str) -> float:
+        """Of tokens or usd."""
+        return float((getattr(self.limits, name) or math.inf) - getattr(self.total, name))
+
+    def kept(self, name: str) -> float:
+        """What the search must leave for the final measurement."""
+        return min(self.final[name], (getattr(self.limits, name) or 0) * FINAL_SHARE)
+
     def short_of(self, tokens: float, usd: float) -> str | None:
         """The limit that would be reached by spending this much more."""
-        for name, wanted in (("tokens", tokens), ("usd", usd)):
-            limit = getattr(self.limits, name)
-            if limit is not None and getattr(self.total, name) + wanted >= limit:
-                return name
-        return None
+        wanted = {"tokens": tokens, "usd": usd}
+        return next((name for name in wanted if wanted[name] + self.kept(name) >= self.left(name)), None)
