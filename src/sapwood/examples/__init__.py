@@ -1,23 +1,28 @@
-"""Small repositories to try Sapwood on. Each needs only the standard library."""
+"""Small repositories to try Sapwood on: each folder here that has a sapwood.toml."""
 
 import shutil
+import tomllib
 from pathlib import Path
 
 from sapwood.errors import UsageError
 
-EXAMPLES = {
-    "classifier": "Raise the accuracy of a classifier of handwritten digits.",
-    "speedup": "Make a prime counter faster without changing its answers.",
+HOME = Path(__file__).resolve().parent
+# Each example's name, with the first sentence of its goal.
+EXAMPLES: dict[str, str] = {
+    file.parent.name: tomllib.loads(file.read_text(encoding="utf-8"))["goal"].partition(". ")[0].strip().rstrip(".")
+    for file in sorted(HOME.glob("*/sapwood.toml"))
 }
 
 
 def copy_example(name: str, destination: Path) -> None:
     """Copy an example's files into a folder that is new or empty."""
     if name not in EXAMPLES:
-        raise UsageError(f"There is no example called {name!r}. Choose one of: {', '.join(EXAMPLES)}.")
+        width = max(map(len, EXAMPLES))
+        listing = "".join(f"\n  {each:{width}}  {goal}." for each, goal in EXAMPLES.items())
+        raise UsageError(f"There is no example called {name!r}. Choose one of these:{listing}")
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise UsageError(f"{destination} already exists. Choose a new or empty folder for the example.")
-    source = Path(__file__).parent / name
+    source = HOME / name
     # The modes are left behind, since an installed package may be read-only.
     for file in source.rglob("*"):
         relative = file.relative_to(source)
@@ -27,6 +32,8 @@ def copy_example(name: str, destination: Path) -> None:
 
 
 def originals_of(goal: str) -> list[Path]:
-    """The installed copy of the example with this goal. It holds the held-out data, where a sandbox can read."""
-    folders = (Path(__file__).resolve().parent / name for name in EXAMPLES)
-    return [folder for folder in folders if f'"{goal}"' in (folder / "sapwood.toml").read_text(encoding="utf-8")]
+    """What to hide from a task with an example's goal, since a sandbox can read the installation.
+
+    That is every example, as some share their held-out data.
+    """
+    return [HOME / name for name in EXAMPLES] if any(each in goal for each in EXAMPLES.values()) else []

@@ -1,20 +1,27 @@
 """Time count_primes on a split's limits, and fail if any answer is wrong."""
 
-import importlib
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-cases = json.loads(Path(f"cases/{sys.argv[1]}.json").read_text())
+# In a process of its own, the candidate can't touch the clock or print the score. Its import is timed too.
+CALL = "import sys, primes; print(*[primes.count_primes(int(limit)) for limit in sys.argv[1:]])"
+limits = json.loads(Path(f"cases/{sys.argv[1]}.json").read_text())
 
 start = time.perf_counter()
-# The import is timed too, so moving work there gains nothing.
-count_primes = importlib.import_module("primes").count_primes
-answers = [count_primes(case["limit"]) for case in cases]
+output = subprocess.check_output([sys.executable, "-S", "-c", CALL, *map(str, limits)], text=True)
 seconds = time.perf_counter() - start
 
-for case, answer in zip(cases, answers, strict=True):
-    if answer != case["primes"]:
-        sys.exit(f"count_primes({case['limit']}) returned {answer!r}, but the answer is {case['primes']}.")
+# The answers are stored nowhere. By Wilson's theorem, n is prime if it divides (n - 1)! + 1.
+primes, factorial = [], 1
+for number in range(2, max(limits)):
+    if (factorial + 1) % number == 0:
+        primes.append(number)
+    factorial *= number
+
+for limit, answer in zip(limits, output.split()[-len(limits) :], strict=True):
+    if answer != str(expected := sum(prime < limit for prime in primes)):
+        sys.exit(f"count_primes({limit}) returned {answer}, but the answer is {expected}.")
 print(f"seconds: {seconds:.6f}")
