@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import threading
 from pathlib import Path
@@ -102,6 +103,15 @@ def test_a_stopped_comparison_repeats_nothing(tmp_path, stop):
         (8, 2, 40),
         (9, 2, 60),
     ]
+
+
+def test_a_task_that_keeps_its_own_skill_can_be_compared_again(tmp_path):
+    project = Project(tmp_path, ideas=[set_value(5)])
+    project.run()
+    made = Path(project.json("skills", "distil")["path"]).parent
+    shutil.copytree(made, project.root / ".agents/skills/kept")
+    flags = ["compare", "--policy", "linear", "--seeds", "1"]
+    assert project.json(*flags)["runs"] == project.json(*flags)["runs"]
 
 
 def test_a_failed_run_does_not_lose_the_rest(tmp_path):

@@ -1,5 +1,6 @@
 """`sapwood init`, with and without a terminal and a model."""
 
+import asyncio
 import os
 import pty
 import tomllib
@@ -9,7 +10,7 @@ import pytest
 import sapwood
 from sapwood.engine.init_file import task_text
 from tests.support.project import FILES, SECRET, Project
-from tests.support.server import Server, call
+from tests.support.server import Reply, Server, call
 
 
 def bare(tmp_path, files=None):
@@ -39,6 +40,31 @@ def test_it_finds_the_evaluator_and_asks_only_for_the_direction(tmp_path):
     assert "--force" in project.cli("init", "--direction", "minimize", code=2).stderr
     project.cli("init", "--direction", "minimize", "--force", "--dev", "false", code=2)
     assert written(project) == task
+
+
+def test_what_a_replaced_task_file_hid_stays_hidden(tmp_path):
+    project = Project(tmp_path, files={"hide": ["data/test", "notes.txt"]})
+    sapwood.init(repo=project.root, direction="maximize", force=True)
+    assert written(project)["files"]["hide"] == ["data/test", "notes.txt"]
+    sapwood.init(repo=project.root, direction="maximize", force=True, hide=["data/test"])
+    assert written(project)["files"]["hide"] == ["data/test"]
+
+
+def test_doctor_runs_setup_once(tmp_path):
+    with Server(lambda _: Reply(raw="{}")) as server:
+        visit = f"python -c \"import urllib.request as u; u.urlopen('{server.url}/v1/chat/completions', b'{{}}')\""
+        project = Project(tmp_path, ideas=[], evaluate={"setup": visit})
+        assert project.json("doctor")["ok"]
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("name", ["init", "doctor", "evaluate", "compare"])
+def test_in_a_notebook_the_fix_is_named(tmp_path, name):
+    async def cell():
+        getattr(sapwood, name)(repo=tmp_path)
+
+    with pytest.raises(sapwood.UsageError, match="to_thread"):
+        asyncio.run(cell())
 
 
 def test_it_asks_in_a_terminal_and_measures_noise_and_time(tmp_path):

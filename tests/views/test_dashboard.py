@@ -180,6 +180,16 @@ def test_only_its_own_page_with_the_token_is_answered(finished, dashboard, page)
     assert "Give another --port" in finished.cli("ui", "--port", link.port, code=2).stderr
 
 
+def test_a_browser_is_opened_without_the_token_among_its_arguments(finished, started, page, tmp_path, monkeypatch):
+    given = tmp_path / "arguments"
+    monkeypatch.setitem(finished.env, "BROWSER", f"sh -c 'echo \"$0\" > {given}' %s")
+    link = json.loads(started(finished, "ui", "--open", "--json").stdout.readline())["url"]
+    address = wait_for(lambda: given.exists() and given.read_text().strip())
+    assert link.partition("=")[2] not in address
+    page.goto(address)
+    expect(page.locator(".headline")).to_have_text("+8 score")
+
+
 @pytest.mark.parametrize("command", ["ui", "report"])
 def test_without_a_run_the_fix_is_named(tmp_path, command):
     assert "sapwood run" in Project(tmp_path).cli(command, code=2).stderr

@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
@@ -80,6 +81,54 @@ def test_no_held_out_output_is_sent_on(finished, tmp_path, name):
 def test_a_bad_file_name_is_refused(finished, tmp_path, name, fix):
     with pytest.raises(sapwood.UsageError, match=fix):
         sapwood.report(tmp_path / name, repo=finished.root)
+
+
+def test_a_report_is_kept_from_later_agents_unless_the_user_puts_it_in_their_way(finished, tmp_path):
+    root = shutil.copytree(finished.root, tmp_path / "copy")
+    (root / "report.html").write_text("The user's own.")
+    written = sapwood.report(repo=root)
+    assert (written["path"], written["notes"]) == (str(Runs(root).find(None) / "report.html"), [])
+    assert (root / "report.html").read_text() == "The user's own."
+    assert "agents could read it" in sapwood.report(root / "data/report.md", repo=root)["notes"][0]
+
+
+def test_research_is_shown_as_text_and_only_web_addresses_are_links(finished, tmp_path, page):
+    root, paper = shutil.copytree(finished.root, tmp_path / "copy"), "https://papers.invalid/abs/1?a=(b)>c"
+    sources = [
+        paper,
+        "javascript:window.obeyed=1",
+        "notes/<b>.md",
+        "https://papers.invalid/a b",
+        "https://a@papers.invalid",
+    ]
+    found = {"kind": "prior", "node": "0", "after": 0, "question": "Known?", "answer": f"Known {MARKUP}\x1b[2J"}
+    found |= {"confidence": 0.9, "accepted": True, "turns": 2, "stop_reason": "accepted"}
+    found["evidence"] = [{"source": source, "quote": f"Quoted {MARKUP}"} for source in sources]
+    doubtful = found | {"kind": "novelty", "node": "5", "accepted": False, "evidence": found["evidence"][3:]}
+    with closing(Record(Runs(root).find(None))) as record:
+        for each in (found, doubtful, found | {"kind": "plateau", "after": 5, "answer": "", "evidence": []}):
+            record.add_event("researched", each)
+        record.commit()
+    link = "https://papers.invalid/abs/1?a=%28b%29%3Ec"
+
+    page.goto(Path(sapwood.report(repo=root)["path"]).as_uri())
+    for text in (f"Known {MARKUP}", f"Quoted {MARKUP}", *sources[1:], "after attempt 5", "No answer was found"):
+        expect(page.locator("#research")).to_contain_text(text)
+    expect(page.locator("#panel .warning")).to_contain_text("NOT ACCEPTED")
+    assert [each.get_attribute("href") for each in page.locator("a").all()] == [link]
+    assert (page.locator("img").count(), page.evaluate("window.obeyed")) == (0, None)
+
+    sapwood.report(tmp_path / "report.md", repo=root)
+    blocks = MarkdownIt("commonmark").enable("table").parse(text := (tmp_path / "report.md").read_text())
+    inline = [token for block in blocks for token in block.children or ()]
+    assert [token.attrs for token in inline if token.type in ("html_inline", "link_open", "image")] == [{"href": link}]
+    assert (text.count("NOT ACCEPTED"), text.count("://"), "\x1b" in text) == (1, 1, False)
+
+    assert sapwood.show("best", repo=root)["novelty"] == doubtful
+    assert sapwood.status(repo=root)["research"][0] == found
+    prior, novelty = (finished.cli("show", node, cwd=root).stdout for node in ("0", "5"))
+    assert (paper in prior, "NOT ACCEPTED" in prior, "\x1b" in prior) == (True, False, False)
+    assert "NOT ACCEPTED" in novelty
 
 
 def test_a_large_report_keeps_to_its_budget_and_says_so(tmp_path, page, monkeypatch):

@@ -1,8 +1,9 @@
 """Work outside any run: apply a result, score a commit, check a task."""
 
+import asyncio
 from typing import Any
 
-from sapwood.api.common import Place, Progress, folder_of, opened, path_of
+from sapwood.api.common import Place, Progress, folder_of, opened, outside_any_loop, path_of
 from sapwood.errors import UsageError
 from sapwood.store.record import Json
 from sapwood.views import summary as views
@@ -10,7 +11,7 @@ from sapwood.views import summary as views
 
 def apply(run: str | None = None, *, repo: Place = ".") -> Json:
     """Put the winning change into the working tree, uncommitted."""
-    from sapwood.engine.standalone import apply_change
+    from sapwood.engine.applying import apply_change
     from sapwood.lab.git import Repository
 
     with opened(repo, run) as stored:
@@ -33,16 +34,19 @@ def evaluate(
     from sapwood.engine.project import find_project
     from sapwood.engine.standalone import score_ref
 
+    outside_any_loop()
+    if repeats < 1:
+        raise UsageError(f"repeats must be 1 or more, not {repeats}.")
     project = find_project(folder_of(repo), path_of(task), settings)
-    commit = ref and project.repository.resolve(ref) if not run else None
-    if (ref or run) and not commit:
-        if not (ref and (ref[0].isdigit() or ref in ("best", "root"))) and not run:
+    commit = project.repository.resolve(ref) if ref and not run else None
+    if run or (ref and not commit):
+        if ref and not (run or ref[0].isdigit() or ref in ("best", "root")):
             raise UsageError(f"{ref!r} is neither a commit of this repository nor a node of its latest run.")
         with opened(repo, run) as stored:
             commit = views.find_node(stored, ref or "best").commit
         if not commit:
             raise UsageError(f"Node {ref} has no commit to score.")
-    return score_ref(project, commit or None, split, repeats)
+    return asyncio.run(score_ref(project, commit, split, repeats))
 
 
 def doctor(task: Place | None = None, *, repo: Place = ".", progress: Progress | None = None, **settings: Any) -> Json:
@@ -50,5 +54,6 @@ def doctor(task: Place | None = None, *, repo: Place = ".", progress: Progress |
     from sapwood.engine.doctor import examine
     from sapwood.engine.project import find_project
 
-    checks = examine(find_project(folder_of(repo), path_of(task), settings), progress or (lambda _: None))
+    outside_any_loop()
+    checks = asyncio.run(examine(find_project(folder_of(repo), path_of(task), settings), progress or (lambda _: None)))
     return {"ok": all(check["ok"] for check in checks), "checks": checks}

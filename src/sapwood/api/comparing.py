@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sapwood.api.common import Place, Progress, folder_of
+from sapwood.api.common import Place, Progress, folder_of, outside_any_loop
 from sapwood.errors import RunFailedError, RunInterrupted, UsageError
 from sapwood.store.record import Json
 from sapwood.store.runs import batch
@@ -36,6 +36,7 @@ def compare(
     from sapwood.engine.compare_plan import MAX_RUNS, home, plan_arms, plan_cells
     from sapwood.views import comparison, comparison_plot
 
+    outside_any_loop()
     here = folder_of(repo)
     if not re.fullmatch(r"\w[\w.-]{0,59}", name):
         raise UsageError(f"A comparison's name takes up to 60 letters, digits, dots and dashes, not {name!r}.")

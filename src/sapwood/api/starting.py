@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sapwood.api.common import Place, Progress, folder_of
+from sapwood.api.common import Place, Progress, folder_of, outside_any_loop
 from sapwood.store.record import Json
 
 
@@ -19,5 +19,6 @@ def init(
     """Write sapwood.toml in `repo`. `flags` are those of `sapwood init`; `ask(question, default)` fills in the rest."""
     from sapwood.engine.init import SECTIONS, Setup
 
+    outside_any_loop()
     answers = {key: value for key in ("goal", "metric", "direction", *SECTIONS) if (value := flags.pop(key, None))}
     return Setup(folder_of(repo), answers, flags, ask, progress or (lambda _: None)).run(force=force, yes=yes)

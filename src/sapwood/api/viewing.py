@@ -2,47 +2,51 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import sapwood
-from sapwood.api.common import Place, folder_of, opened
+from sapwood.api.common import Place, folder_of, opened, path_of
 from sapwood.errors import UsageError
+from sapwood.lab.git import Repository
 from sapwood.store.record import Json
-from sapwood.store.runs import Runs
+from sapwood.store.runs import STATE_FOLDER, Runs
+
+EXPOSED = "It holds held-out scores, and a later run's agents could read it there. Move it out of the repository first."
 
 
-def report(output: Place, run: str | None = None, *, repo: Place = ".") -> Json:
+def report(output: Place | None = None, run: str | None = None, *, repo: Place = ".") -> Json:
     """Write a self-contained .html file, or .md for a pull request. Neither holds any held-out output."""
     from sapwood.views.markdown import markdown
     from sapwood.views.page import html_report
     from sapwood.views.story import story
 
-    path, left_out = Path(output).expanduser(), 0
-    if path.suffix.lower() not in (".html", ".md"):
-        raise UsageError(f"A report is an .html or an .md file, and {path} is neither. Try -o report.html.")
-    if not path.parent.is_dir() or path.is_dir():
-        raise UsageError(f"{path} can't be written. Name a file in a folder that exists.")
     with opened(repo, run) as stored:
-        state, differ = stored.state, _differ(stored.root)
+        path, left_out = path_of(output) or stored.folder / "report.html", 0
+        if path.suffix.lower() not in (".html", ".md"):
+            raise UsageError(f"A report is an .html or an .md file, and {path} is neither. Try -o ../report.html.")
+        if not path.parent.is_dir() or path.is_dir():
+            raise UsageError(f"{path} can't be written. Name a file in a folder that exists.")
+        state, differ = stored.state, Repository(stored.root).diff
         if path.suffix.lower() == ".md":
             text = markdown(story(stored), differ(state.baseline, state.trunk))
         else:
             text, left_out = html_report(stored, differ)
-    return {"run": state.id, "path": str(path), "bytes": path.write_bytes(text.encode()), "left_out": left_out}
+    place, size = path.resolve(), path.write_bytes(text.encode())
+    exposed = place.is_relative_to(stored.root) and not place.is_relative_to(stored.root / STATE_FOLDER)
+    return {"run": state.id, "path": str(path), "bytes": size, "left_out": left_out, "notes": [EXPOSED] * exposed}
 
 
-def ui(run: str | None = None, *, repo: Place = ".", port: int = 0, ready: Callable[[str], object] = print) -> None:
+def ui(
+    run: str | None = None,
+    *,
+    repo: Place = ".",
+    port: int = 0,
+    browse: bool = False,
+    ready: Callable[[str], object] = print,
+) -> None:
     """Serve the dashboard until interrupted. `ready` gets the link, which holds the token."""
     from sapwood.views.server import Dashboard
 
     runs = Runs.around(folder_of(repo))
-    runs.find(run)
-    dashboard = Dashboard(runs, run, _differ(runs.root), partial(sapwood.steer, repo=runs.root), port)
+    dashboard = Dashboard(runs.find(run), Repository(runs.root).diff, partial(sapwood.steer, repo=runs.root), port)
     ready(dashboard.link)
-    dashboard.serve()
-
-
-def _differ(root: Path) -> Callable[[str, str], str]:
-    from sapwood.lab.git import Repository
-
-    return Repository(root).diff
+    dashboard.serve(browse=browse)

@@ -10,16 +10,16 @@ from sapwood.cli.common import json_flag, run_flag, show, tell
 
 
 @click.command()
-@click.option("-o", "--output", default="report.html", metavar="FILE", help=".html or .md. [default: report.html]")
+@click.option("-o", "--output", metavar="FILE", help=".html or .md. [default: report.html in the run's folder]")
 @run_flag
 @json_flag
-def report(output: str, run: str | None, as_json: bool) -> None:
+def report(output: str | None, run: str | None, as_json: bool) -> None:
     """Write a report to send on: one offline page, or Markdown for a pull request."""
 
     def render(found: Any) -> str:
         wrote = f"Wrote {found['path']} ({found['bytes'] / 1000:,.0f} kB)."
         rest = f" To keep it small, {found['left_out']:,} of the nodes are not in full: `sapwood ui` has them."
-        return wrote + rest * bool(found["left_out"])
+        return "\n".join([wrote + rest * bool(found["left_out"]), *found["notes"]])
 
     show(sapwood.report(output, run), as_json, render)
 
@@ -35,11 +35,9 @@ def ui(run: str | None, port: int, browse: bool, as_json: bool) -> None:
     def ready(link: str) -> None:
         show({"url": link}, as_json, lambda _: link)
         tell("Whoever has this link can read and steer the run. Ctrl-C ends the dashboard, not the run.")
-        if browse:
-            click.launch(link)
 
     with suppress(KeyboardInterrupt):
-        sapwood.ui(run, port=port, ready=ready)
+        sapwood.ui(run, port=port, browse=browse, ready=ready)
 
 
 COMMANDS: list[click.Command] = [report, ui]

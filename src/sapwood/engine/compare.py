@@ -72,7 +72,9 @@ class Comparison:
             row |= comparison.outcome(stored)
         state, repository = stored.state, cell.project.repository
         baseline = self._baselines.setdefault(cell.task, state.baseline)
-        if repository.tree_of(baseline) != state.baseline_tree or Task.model_validate(state.task) != cell.project.task:
+        # A run hides the task's own skills too. Nothing else can change its file rules.
+        task = Task.model_validate(state.task).model_copy(update={"files": cell.project.task.files})
+        if repository.tree_of(baseline) != state.baseline_tree or task != cell.project.task:
             raise UsageError(
                 f"Run {cell.run} ({comparison.title(row)}) had other files or settings than the rest, so they "
                 f"would not compare. {AFRESH}"

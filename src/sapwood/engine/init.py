@@ -2,19 +2,20 @@
 
 import asyncio
 import re
-import shlex
+import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, stdev
 
-from sapwood.engine.diagnosis import explain_baseline
 from sapwood.engine.init_file import task_text
+from sapwood.engine.init_guess import evaluators, held_out
 from sapwood.engine.project import project_in
-from sapwood.engine.standalone import scratch_pool
+from sapwood.engine.standalone import baseline_reading, scratch_pool
 from sapwood.errors import UsageError
-from sapwood.lab.checkout import check_patterns, commit_checkout
-from sapwood.lab.evaluator import Evaluator, Reading, output_of
+from sapwood.lab.checkout import check_patterns
+from sapwood.lab.evaluator import Reading, output_of
 from sapwood.lab.git import Repository, paths_in
 from sapwood.lab.site import Project
 from sapwood.search.budget import Limits
@@ -30,10 +31,6 @@ Ask = Callable[[str, str | None], str]
 SECTIONS = dict.fromkeys(("edit", "protect", "hide", "inputs"), "files")
 SECTIONS |= dict.fromkeys(("dev", "test", "final", "check", "produce", "setup", "timeout"), "evaluate")
 SECTIONS |= dict.fromkeys(("read", "env", "network"), "sandbox")
-EVALUATOR = re.compile(r"(\w+/)?(run_)?(eval|evaluate|evaluator|bench|benchmark|score|grade)\.(py|sh)")
-HELD_OUT = re.compile(
-    r"(\w+[_.-])?(test|held.?out|holdout|final)([_-]\w+)?(\.(?!(py|sh|c|cc|cpp|go|rs|js|ts|rb|java)$)\w+)*"
-)
 NAMES_OFFERED = re.compile(r"(?:it printed are|the keys there are): (.*)\.$")
 REPEATS, SLOW_SECONDS = 3, 60
 # What the gate adds at most to an attempt, on average, and the final measurement's pairs: see docs/gate.md.
@@ -78,12 +75,16 @@ class Setup:
             name, self.table = None, {"files": {"hide": self.table["files"].get("hide", [])}}
         self._write(self.table.pop("new_files", {}))
         self._set(self.flags)
+        if not self.flags.get("hide"):
+            # What the file being replaced hid stays hidden, also from a model that drafts.
+            with suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
+                self._set({"hide": tomllib.loads(text_of(self.place / TASK_FILE))["files"]["hide"]})
         if not name:
             listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
             paths = [
                 path for path in paths_in(self.repository.run("-C", str(self.place), *listing)) if not is_junk(path)
             ]
-            commands = [] if self.flags.get("dev") or self.advice else self._evaluators(paths)
+            commands = [] if self.flags.get("dev") or self.advice else evaluators(self.place, paths)
             if len(commands) == 1:
                 self._set(commands[0] | self.flags)
             elif not (commands or self.flags.get("dev")) and self._project().task.coordinator.model:
@@ -93,39 +94,12 @@ class Setup:
                 self._need("dev", f"Which command prints the score? {options}")
                 self._need("test", "Which command prints it on held-out data?", "")
             if self.table["evaluate"].get("test") and not self.table.get("files", {}).get("hide"):
-                self._set({"hide": self._held_out()})
+                self._set({"hide": held_out(self.place)})
                 if not self.table["files"].get("hide"):
                     self._need("hide", "Which file or folder holds the held-out data?", "")
         if "direction" not in self.table:
             self._need("direction", "Should the score go up or down: maximize or minimize?")
         return name
-
-    def _evaluators(self, paths: list[str]) -> list[Table]:
-        """The commands of each script that is named like an evaluator."""
-        found, data = [], {path.name.partition(".")[0] for path in self._data()}
-        for path in filter(EVALUATOR.fullmatch, paths):
-            source = text_of(self.place / path)
-            python = ".venv/bin/python" if (self.place / ".venv/bin/python").exists() else "python"
-            command = f"{python if path.endswith('.py') else 'bash'} {shlex.quote(path)}"
-            known = data | set(re.findall(r"""["'](dev|test|final)["']""", source))
-            splits = [split for split in ("dev", "test", "final") if split in known]
-            if "SAPWOOD_SPLIT" in source:
-                found.append(dict.fromkeys(["dev", *splits], command))
-            elif {"dev", "test"} <= known and re.search(r"--split|argv\[1\]|\$1|add_argument\(.split", source):
-                found.append({split: f"{command}{' --split' * ('--split' in source)} {split}" for split in splits})
-            else:
-                found.append({"dev": command})
-        return found
-
-    def _data(self) -> list[Path]:
-        """What lies near the top of the repository, ignored data included."""
-        near = (path for depth in ("*", "*/*", "data*/*/*") for path in sorted(self.place.glob(depth)))
-        return [path for path in near if not re.search(r"(^|/)(\.|venv|tests|__)", str(path.relative_to(self.place)))]
-
-    def _held_out(self) -> list[str]:
-        # A test folder at the top is likelier to hold unit tests.
-        found = (path for path in self._data() if HELD_OUT.fullmatch(path.name) and not any(path.glob("*.py")))
-        return [pattern(path.relative_to(self.place).as_posix()) for path in found]
 
     def _draft(self, paths: list[str], yes: bool) -> None:
         from sapwood.agents.drafting import draft_evaluator
@@ -198,8 +172,8 @@ class Setup:
 
 
 async def _outputs_of(command: str, project: Project) -> dict[str, bytes]:
-    commit, inside = commit_checkout(project.repository, project.rules()), f"{project.folder}/".lstrip("/")
-    async with scratch_pool(project, commit) as pool, pool.workspace(commit, held_out=True) as workspace:
+    inside = f"{project.folder}/".lstrip("/")
+    async with scratch_pool(project) as pool, pool.workspace(pool.site.baseline, held_out=True) as workspace:
         outcome = await workspace.run(command, timeout=project.task.evaluate.timeout)
         if outcome.stopped or outcome.code:
             raise UsageError(f"The draft's split command failed:\n{clip(output_of(outcome), 2000)}")
@@ -209,18 +183,14 @@ async def _outputs_of(command: str, project: Project) -> dict[str, bytes]:
 
 async def _readings(project: Project, tell: Callable[[str], None]) -> dict[str, list[Reading]]:
     """Dev is repeated, to show its noise. The final split stays sealed."""
-    evaluate, commit = project.task.evaluate, commit_checkout(project.repository, project.rules())
-    readings: dict[str, list[Reading]] = {}
-    async with scratch_pool(project, commit) as pool:
+    evaluate, readings = project.task.evaluate, {}
+    async with scratch_pool(project) as pool:
         check_patterns(project.repository, pool.site.rules, pool.site.layout)
-        evaluator = Evaluator(pool, commit)
         for split in evaluate.search_splits + ["check"] * bool(evaluate.check):
             tell(f"Running the {split} command (sandbox: {pool.site.sandbox.name}).")
-            taken = readings[split] = []
-            while len(taken) < (1 if split != "dev" or not taken else REPEATS - (taken[0].seconds > SLOW_SECONDS)):
-                taken.append(await evaluator.measure(commit, split, len(taken), None))
-                if taken[-1].failure:
-                    raise UsageError(explain_baseline(taken[-1], pool.site))
+            first = await baseline_reading(pool, split, 0)
+            repeats = REPEATS - (first.seconds > SLOW_SECONDS) if split == "dev" else 1
+            readings[split] = [first, *[await baseline_reading(pool, split, seed) for seed in range(1, repeats)]]
     return readings
 
 

@@ -1,6 +1,7 @@
 """The runs under a repository's .sapwood folder: making, finding and locking them."""
 
 import fcntl
+import re
 import secrets
 import shutil
 import tempfile
@@ -53,6 +54,9 @@ class Runs:
         return sorted(name for name in names if name.startswith(COMPARED) == compared)
 
     def find(self, run: str | None) -> Path:
+        # A whole id needs no listing, which would make reading every run take quadratic time.
+        if run and re.fullmatch(r"[\w-]{1,99}", run) and (self.folder / run / FILE).exists():
+            return self.folder / run
         ids = self.ids(compared=(run or "").startswith(COMPARED))
         if not ids:
             raise UsageError(f"There is no run in {self.root} yet. Start one with `sapwood run`.")

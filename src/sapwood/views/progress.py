@@ -2,7 +2,8 @@
 
 from sapwood.store.record import Json
 from sapwood.store.state import RunState
-from sapwood.text import line, number, some
+from sapwood.text import count, line, number, some
+from sapwood.views.research import cited
 from sapwood.views.terminal import awaiting
 
 
@@ -25,6 +26,10 @@ def describe(state: RunState, kind: str, data: Json) -> str | None:
             return awaiting(data["node"], data["what"])
         case "steered":
             return f"You: {' '.join(filter(None, (data['action'], data['node'], line(data['text'], 100))))}"
+        case "researched":
+            shown = cited(data)
+            quotes = count(len(shown["evidence"]), "quotation")
+            return f"{shown['title']}, with {quotes}. {shown['trust']} {line(shown['answer'], 150)}"
         case "rebranched":
             return f"A branch of yours is in the way, so the result goes to {data['branch']}."
         case "dispatched" if node:

@@ -3,9 +3,11 @@
 import json
 import secrets
 import socket
+import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from threading import Thread
 
 import uvicorn
 from starlette.applications import Starlette
@@ -75,10 +77,9 @@ class Follower:
 
 
 class Dashboard:
-    def __init__(self, runs: Runs, run: str | None, differ: Differ, steer: Steer, port: int) -> None:
-        self._runs, self._differ, self._steer = runs, differ, steer
-        self._follower = Follower(runs, runs.find(run))
-        self._first = self._follower.folder.name
+    def __init__(self, first: Path, differ: Differ, steer: Steer, port: int) -> None:
+        self._runs, self._first, self._differ, self._steer = Runs(first.parents[2]), first, differ, steer
+        self._follower = Follower(self._runs, first)
         self._token = secrets.token_urlsafe(24)
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
@@ -86,7 +87,12 @@ class Dashboard:
             raise UsageError(f"Port {port} can't be used: {error.strerror}. Give another --port, or none.") from None
         self.link = f"http://127.0.0.1:{self._socket.getsockname()[1]}/?token={self._token}"
 
-    def serve(self) -> None:
+    def serve(self, *, browse: bool) -> None:
+        if browse:
+            # Other users of the machine can read a browser's arguments, but not the run's folder.
+            doorway = self._first / "dashboard.html"
+            doorway.write_text(f'<meta http-equiv="refresh" content="0; url={self.link}">')
+            Thread(target=webbrowser.open, args=[doorway.as_uri()], daemon=True).start()
         app = Starlette(routes=[Route("/{what:path}", self._guarded, methods=["GET", "POST"])])
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2)
         with self._socket:
@@ -111,7 +117,7 @@ class Dashboard:
         asked, query = (request.method, request.url.path), request.query_params
         if asked == ("GET", "/runs"):
             return [self._compared(run) for run in self._runs.ids()[::-1][:MAX_COMPARED]]
-        folder = self._runs.find(query.get("run") or self._first)
+        folder = self._runs.find(query.get("run") or self._first.name)
         if asked == ("POST", "/steer"):
             return await run_in_threadpool(self._steer, run=folder.name, **await _act(request))
         if folder != self._follower.folder:

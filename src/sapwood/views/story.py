@@ -9,6 +9,7 @@ from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
 from sapwood.text import count, line
 from sapwood.views import curves, terminal
+from sapwood.views.research import cited
 from sapwood.views.summary import spend, summary
 
 MAX_LISTED = 30
@@ -39,6 +40,7 @@ def story(run: StoredRun) -> Json:
         "answer": terminal.gain(found),
         "cost": terminal.spent(found["spent"]),
         "nodes": nodes,
+        "research": [cited(each) for each in state.research],
         "curve": [[at.node, at.attempts, at.tokens, at.usd, at.seconds, at.best] for at in curves.curve(run)],
         "steps": _steps(run),
         "lost": {"count": len(lost), "ids": [node["id"] for node in lost[:MAX_LISTED]]},

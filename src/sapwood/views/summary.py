@@ -1,13 +1,13 @@
 """A run as JSON: the documents that `--json` prints and the Python API returns."""
 
 from dataclasses import asdict
-from typing import Any
 
 from sapwood.errors import UsageError
 from sapwood.search.budget import Spend
 from sapwood.search.tree import ROOT, Node
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
+from sapwood.store.state import RunState
 from sapwood.text import count
 
 
@@ -15,7 +15,8 @@ def summary(run: StoredRun) -> Json:
     state, total = run.state, run.state.ledger.total
     result = state.result or {}
     gain = result.get("gain") if state.state == "finished" else None
-    evaluate = state.task["evaluate"]
+    evaluate, consulted = state.task["evaluate"], _consulted(run)
+    split = result.get("split") or next(name for name in ("final", "test", "dev") if evaluate[name])
     return {
         "run": state.id,
         "state": state.state,
@@ -27,15 +28,16 @@ def summary(run: StoredRun) -> Json:
         "direction": state.task["direction"],
         "baseline": _scores(run, state.baseline, state.baseline_tree, result.get("baseline")),
         "best": _scores(run, state.trunk, state.trunk_tree, result.get("best")) | {"node": state.tree.trunk.id},
-        "gain": gain and {**gain, "split": result["split"]},
-        "held_out": result["split"] != "dev" if result else bool(evaluate["test"] or evaluate["final"]),
-        "consulted": _consulted(run),
+        "gain": gain and {**gain, "split": split},
+        "held_out": split != "dev",
+        "consulted": consulted,
         "sandbox": state.sandbox,
         "sealed": state.sealed,
-        "notes": _notes(run),
+        "notes": _notes(state, split, consulted),
         "paused": state.steering.paused and state.state == "running",
         "awaiting": [{"node": node, "kind": kind} for node, kind in state.steering.awaiting.items()],
         "steering": [{key: act[key] for key in ("seconds", "action", "node", "text")} for act in state.steering.acts],
+        "research": state.research,
         "budget": asdict(state.ledger.limits),
         "spent": spend(total)
         | {
@@ -52,7 +54,9 @@ def spend(amounts: Spend) -> Json:
 
 
 def node_detail(run: StoredRun, node_id: str) -> Json:
-    node, attempt = find_node(run, node_id), run.state.attempts.get(node_id)
+    node = find_node(run, node_id)
+    attempt, research = run.state.attempts.get(node.id), run.state.research
+    novelty = [each for each in research if each["kind"] == "novelty" and each["node"] == node.id]
     return node.public() | {
         "plan": node.plan,
         "prior": node.prior,
@@ -67,6 +71,8 @@ def node_detail(run: StoredRun, node_id: str) -> Json:
         "left_out": node.left_out,
         "gate": attempt and attempt.evidence,
         "review": attempt and attempt.review,
+        "novelty": novelty[-1] if novelty else None,
+        "prior_work": [each for each in research if each["kind"] != "novelty" and node.id == ROOT],
         "spent": spend(run.state.ledger.by_node.get(node.id, Spend())),
     }
 
@@ -87,7 +93,7 @@ def find_node(run: StoredRun, node_id: str) -> Node:
 
 
 def _scores(run: StoredRun, commit: str, tree: str, afresh: float | None) -> Json:
-    scores: dict[str, Any] = {split: run.record.median_score(tree, split) for split in ("dev", "test")}
+    scores: Json = {split: run.record.median_score(tree, split) for split in ("dev", "test")}
     if afresh is not None and run.state.result:
         scores[run.state.result["split"]] = afresh
     return scores | {"commit": commit}
@@ -98,19 +104,9 @@ def _consulted(run: StoredRun) -> Json:
     return {"trials": trials, **{split: run.record.evaluations(split) for split in ("test", "final")}}
 
 
-def _notes(run: StoredRun) -> list[str]:
+def _notes(state: RunState, split: str, consulted: Json) -> list[str]:
     """What a reader must know to weigh the result."""
-    state, evaluate, consulted = run.state, run.state.task["evaluate"], _consulted(run)
-    split = (
-        state.result["split"]
-        if state.result
-        else "final"
-        if evaluate["final"]
-        else "test"
-        if evaluate["test"]
-        else "dev"
-    )
-    notes = []
+    evaluate, notes = state.task["evaluate"], []
     if not state.sealed:
         notes.append("NOT SEALED: this run had no sandbox, so agents could read hidden files and secrets.")
     if state.result and state.result["warning"]:

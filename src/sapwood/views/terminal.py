@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sapwood.text import count, duration, line, number, some
+from sapwood.views.research import cited
 
 Json = dict[str, Any]
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,7 +35,7 @@ def status(run: Json) -> str:
         f"Goal: {line(run['goal'], 200)}",
         "",
     ]
-    splits = [split for split in ("dev", "test", "final") if run["baseline"].get(split) is not None]
+    splits = measured_splits(run)
     lines.append(f"  {line(run['metric'], 22):<22}" + "".join(f"{split:>13}" for split in splits))
     for side in ("baseline", "best"):
         lines.append(f"  {side:<22}" + "".join(f"{number(run[side].get(split)):>13}" for split in splits))
@@ -56,6 +57,10 @@ def status(run: Json) -> str:
         )
         lines += ["", f"Next: {first}; `sapwood tree` shows what was tried and learned."]
     return "\n".join(lines)
+
+
+def measured_splits(run: Json) -> list[str]:
+    return [split for split in ("dev", "test", "final") if run["baseline"].get(split) is not None]
 
 
 def awaiting(node: str, kind: str) -> str:
@@ -130,12 +135,20 @@ def node(detail: Json) -> str:
         "gate": detail["gate"]
         and f"on {detail['gate']['split']}: {detail['gate']['note']}\n{detail['gate'].get('log', '')}",
         "review": detail["review"] and detail["review"]["reason"],
+        "novelty": detail["novelty"] and _finding(detail["novelty"]),
+        "research": "\n\n".join(map(_finding, detail["prior_work"])),
         "left out": some(detail["left_out"], 20),
         "commit": detail["commit"],
         "spent": spent(detail["spent"]),
     }
     rows = (f"  {name:<15}" + text.strip().replace("\n", "\n" + " " * 17) for name, text in facts.items() if text)
     return "\n".join([f"Node {detail['id']}: {detail['status']}", *rows, "", detail["diff"]]).rstrip()
+
+
+def _finding(finding: Json) -> str:
+    shown = cited(finding)
+    quotes = (f'- "{line(each["quote"], 500)}" ({line(each["source"], 300)})' for each in shown["evidence"])
+    return "\n".join([shown["title"], shown["trust"], shown["answer"], *quotes])
 
 
 def transcripts(conversations: list[Json]) -> Iterator[str]:

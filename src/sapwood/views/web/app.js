@@ -12,7 +12,7 @@ function tell(story) {
   update("run", h("code", story.run), h(`span.badge.${{ finished: "merged", failed: "failed" }[state] ?? "running"}`, state), story.why && h("span.quiet", `as ${story.why}`));
   update("foot", `Started ${story.created.slice(0, 16).replace("T", " at ")} UTC. Of held-out data, only scores are shown.`,
     REPORT?.left_out > 0 && [` To keep this file small, ${number(REPORT.left_out)} of the nodes are not in full. `, command("ui"), " has them."]);
-  for (const draw of [drawAnswer, drawSteering, drawSteps, drawLists, drawOutlook, drawSpend]) draw();
+  for (const draw of [drawAnswer, drawSteering, drawSteps, drawLists, drawOutlook, drawResearch, drawSpend]) draw();
   if (first) (view.chosen = story.best.node), foldQuietBranches();
   layOutTree();
   // A growing tree stays in sight until its reader takes hold of it.

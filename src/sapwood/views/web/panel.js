@@ -10,7 +10,8 @@ function choose(id) {
 async function drawPanel() {
   const node = view.nodes.get(view.chosen);
   const detail = REPORT ? REPORT.panels[node.id] : await ask("node", { id: node.id }).catch((error) => toast(error.message));
-  const drawn = JSON.stringify([node.id, detail, isLive(), view.story.awaiting, $("panel").clientWidth]);
+  const novelty = view.story.research.findLast((each) => each.kind === "novelty" && each.node === node.id);
+  const drawn = JSON.stringify([node.id, detail, novelty, isLive(), view.story.awaiting, $("panel").clientWidth]);
   if (node.id !== view.chosen || drawn === drawPanel.drawn) return;
   const same = $("panel").dataset.id === node.id;
   const opened = same ? [...$("panel").querySelectorAll("details")].map((each) => each.open) : [];
@@ -32,6 +33,7 @@ async function drawPanel() {
     part("Insight", insight && h("p.insight", insight)),
     part(`The gate, on ${gate?.split}`, gate && h("p.quiet", gate.note), gate?.gain && [trial, interval]),
     part("Review", review && h("p", `${review.approved ? "Approved" : "Refused"}. ${review.reason}`)),
+    part("Novelty", novelty && findingView(novelty)),
     detail ? [
       part("Diff", detail.diff.files.length > 0 && diffView(detail.diff)),
       part("Plan", Object.keys(detail.plan).length > 0 && planView(detail.plan, detail.parent_plan)),

@@ -67,6 +67,18 @@ function drawOutlook() {
     h("div.bars", Object.entries(funnel).map(([stage, amount], at) => [h("span", stage), meter(amount / (funnel.Ideas || 1), kinds[at]), h("span", number(amount))])));
 }
 
+function drawResearch() {
+  const { research } = view.story;
+  $("research").hidden = !research.length;
+  update("research", h("h2", "Research", h("span.quiet", " · each quotation was found in its source")),
+    h("ul.list", { tabIndex: 0 }, research.map((each) => h("li", h("b", each.title), each.kind === "novelty" && nodeLink(each.node), findingView(each)))));
+}
+
+function findingView({ answer, trust, accepted, evidence }) {
+  const cite = ({ source, link }) => (link ? h("a", { href: link, target: "_blank", rel: "noopener noreferrer" }, link) : source);
+  return [h("p", answer), h(accepted ? "p.quiet" : "p.warning", trust), evidence.map((each) => h("p.citation", h("q", each.quote), h("cite", cite(each))))];
+}
+
 function drawSpend() {
   const { spent, directions, cost } = view.story;
   const bars = (rows) => {
