@@ -97,6 +97,7 @@ evaluate_stage3 = lambda path: {"c": 1.6}
         (STAGES, "", 0.7),
         (STAGES, "evaluator: {cascade_thresholds: [0.65]}", 0.6),
         (STAGES, "evaluator: {cascade_thresholds: [0.5, 0.5]}", 1.0),
+        (STAGES + "evaluate_stage1 = lambda _: dict(a=0.2, ran=True)", "", 2 / 3),
         (STAGES, "evaluator: {cascade_evaluation: false}", 9),
         (
             "evaluate = lambda _: dict(a=1, b=2, size=90, ok=True, note='x')",
@@ -110,7 +111,7 @@ evaluate_stage3 = lambda path: {"c": 1.6}
     ],
 )
 def test_openevolve_results_are_read_as_openevolve_reads_them(tmp_path, evaluator, config, expected):
-    project = foreign(tmp_path, OPENEVOLVE | {"evaluator.py": evaluator, "config.yaml": config})
+    project = foreign(tmp_path, OPENEVOLVE | {"evaluator.py": evaluator, "config.yaml": config, "config-b.yaml": ""})
     if expected is None:
         with pytest.raises(sapwood.UsageError, match="reported an error"):
             sapwood.evaluate(repo=project.root)
@@ -219,6 +220,8 @@ def test_a_harbor_task_is_built_from_the_baseline_and_keeps_its_solution(tmp_pat
         ({"environment/Dockerfile": "FROM a\nWORKDIR /app\nRUN no-such-compiler\n"}, "RUN no-such-compiler"),
         ({"tests/test.sh": "no-such-checker; echo 0 > /logs/verifier/reward.txt"}, "lacks: no-such-checker"),
         ({"tests/test.sh": "true"}, "neither reward.json nor reward.txt"),
+        ({"task.toml": "[verifier]\nenvironment_mode = 'separate'"}, "container of its own"),
+        ({"task.toml": "[verifier.env]\nA = '${NOT_PASSED_IN}'"}, "NOT_PASSED_IN.*sandbox.env"),
         ({"task.toml": "[verifier"}, "can't be read"),
     ],
 )
@@ -227,6 +230,20 @@ def test_a_harbor_task_that_cannot_run_here_is_refused(tmp_path, monkeypatch, fi
     monkeypatch.setattr(shutil, "which", lambda name: None if name == "go" else which(name))
     with pytest.raises(sapwood.UsageError, match=words):
         sapwood.evaluate(repo=project.root)
+
+
+@needs_mounts
+def test_a_harbor_verifier_gets_its_variables_and_its_own_copy_of_an_edited_file(tmp_path):
+    config = "[environment]\nbuild_timeout_sec = 900\nenv = {A = '${UNSET:-100}', B = '7'}\n"
+    files = {"task.toml": f"{config}[verifier.env]\nB = '2000'", "environment/n": "echo 1", "environment/old": ""}
+    files["environment/Dockerfile"] = "FROM x\nWORKDIR /app\nCOPY n old ./\nCOPY n /orig/n\nRUN chmod +x n\n"
+    total = "$A + $B + 10 * $(./n) + $(sh /orig/n) - $(ls old | wc -l)"
+    project = foreign(tmp_path, files | {"tests/test.sh": f"echo $(({total})) > /logs/verifier/reward.txt"})
+    assert find_project(project.root, None, {}).task.evaluate.timeout == 1500
+    with_ideas(project, ["echo 'echo 5' > /app/n; rm /app/old"])
+    run = project.run("--attempts", 1)
+    assert (run["baseline"]["dev"], run["best"]["dev"]) == (2110, 2151)
+    assert "2000" not in (project.root / "sapwood.toml").read_text()
 
 
 def test_dockerfile_lines_are_joined_and_their_paths_resolved():
@@ -260,6 +277,17 @@ def test_a_competition_is_graded_in_two_stages(tmp_path):
     assert find_project(project.root, None, {}).task.direction == "minimize"
     project.write({"main.py": PREDICT.replace("[1:]", "[2:]")})
     assert "same values as prepared/public/sample_submission.csv" in project.cli("eval", code=2).stderr
+
+
+def test_a_competition_whose_public_sample_is_in_an_archive(tmp_path):
+    sample = COMPETITION["prepared/public/sample_submission.csv"]
+    files = {"prepared/public/sample_submission.csv": None, "prepared/public/sample_submission.csv.7z": ""}
+    files |= {"prepared/private/sample_submission.csv": sample, "leaderboard.csv": "score\n1\n5\n"}
+    project = foreign(tmp_path, COMPETITION | files)
+    with pytest.raises(sapwood.UsageError, match="no sample to start from"):
+        sapwood.evaluate(repo=project.root)
+    project.write({"main.py": f"open('submission.csv', 'w').write({sample!r})"})
+    assert 10_000 < project.json("eval", "--split", "dev")["dev"] < 10_300
 
 
 def test_a_bare_competition_needs_a_direction_and_its_splits_share_no_row(tmp_path):

@@ -27,7 +27,8 @@ def read(folder: Path) -> Table | None:
     config, instruction = tomllib.loads(text_of(folder / "task.toml")), text_of(folder / "instruction.md")
     steps = steps_of(text_of(folder / "environment/Dockerfile"))
     _check_host(folder, config, steps)
-    workdir = config.get("environment", {}).get("workdir") or (steps[-1].workdir if steps else "/")
+    environment, verifier = config.get("environment", {}), config.get("verifier", {})
+    workdir = environment.get("workdir") or (steps[-1].workdir if steps else "/")
     workdir = "/app" if workdir == "/" else workdir
     if workdir.split("/")[1] in ("usr", "etc", "tmp"):
         raise UsageError(f"{folder} works in {workdir}, where this machine's own files are. {USE_HARBOR}")
@@ -42,6 +43,9 @@ def read(folder: Path) -> Table | None:
     roots = {"logs", "tests", *re.findall(r"""(?:^|[\s>="'])/([a-z]\w*)(?=[/\s"']|$)""", written)} - SYSTEM
     listed = re.findall(r"`([^`]+)`", " ".join(map("".join, EDIT_ONLY.findall(instruction))))
     edit = existing(folder, *(f"{source}/{name.removeprefix(f'{workdir}/')}" for name in listed))
+    # The runner reads the variables itself, since they may be secrets and a command is not.
+    configs = ["task.toml"] if environment.get("env") or verifier.get("env") else []
+    building = environment.get("build_timeout_sec", 600) if any(step.verb == "RUN" for step in steps) else 0
     goal = f"Raise the reward of this task. Its {workdir} is {source}/ here, before the Dockerfile's RUN lines."
     return {
         "goal": clip(f"{goal}\n\n{instruction}".strip(), GOAL_CHARACTERS),
@@ -54,8 +58,8 @@ def read(folder: Path) -> Table | None:
         },
         "evaluate": {
             "produce": f"tar -cf {CANDIDATE} -C {shlex.quote(source)} .",
-            "dev": runner("harbor", source, workdir),
-            "timeout": config.get("verifier", {}).get("timeout_sec", 600) + 600 * any(s.verb == "RUN" for s in steps),
+            "dev": runner("harbor", source, workdir, *configs),
+            "timeout": verifier.get("timeout_sec", 600) + building,
             "timed": True,
         },
         "sandbox": {"mount": {f"/{root}": f".harbor/{root}" for root in sorted(roots)} | {workdir: source}},
@@ -66,6 +70,8 @@ def _check_host(folder: Path, config: Table, steps: list[Step]) -> None:
     images = [step.text.partition(":")[0] for step in steps if step.verb == "FROM"]
     if config.get("steps") or len(images) > 1 or any("--from" in s.text for s in steps if s.verb == "COPY"):
         raise UsageError(f"{folder} has several steps or build stages. {USE_HARBOR}")
+    if (verifier := config.get("verifier", {})).get("environment") or verifier.get("environment_mode") == "separate":
+        raise UsageError(f"{folder} is verified in a container of its own. {USE_HARBOR}")
     if not steps and config.get("environment", {}).get("docker_image"):
         raise UsageError(f"{folder} uses a prebuilt image and has no Dockerfile. {USE_HARBOR}")
     packages = [word for step in steps if re.search(r"\b(apt|apk|yum|dnf)\b", step.text) for word in step.text.split()]

@@ -16,20 +16,27 @@ STARTER = '"""Write submission.csv. To begin with, it is the sample."""\n\nimpor
 def read(folder: Path) -> Table | None:
     data = next((place for place in ("prepared/", "") if (folder / f"{place}private").is_dir()), "")
     public, private = f"{data}public", f"{data}private"
-    dataset = yaml_of(folder / "config.yaml").get("dataset", {}) if (folder / private).is_dir() else {}
-    if not (sample := _find(folder, public, dataset.get("sample_submission"), "*[sS]ubmission*.csv")):
+    if not ((folder / public).is_dir() and (folder / private).is_dir()):
         return None
-    if not (answers := _find(folder, private, dataset.get("answers"), "answers.csv", "test.csv", "*.csv")):
+    dataset = yaml_of(folder / "config.yaml").get("dataset", {})
+    # Where the public sample is in an archive, a plain copy lies beside the answers.
+    sample = _find(folder, [public, private], dataset.get("sample_submission"), "*[sS]ubmission*.csv", "random*.csv")
+    answers = _find(folder, [private], dataset.get("answers"), "answers.csv", "test.csv", "test.jsonl", "*.csv")
+    if not (sample and answers):
         return None
+    if not answers.endswith(".csv"):
+        raise UsageError(f"{folder / answers} is not a CSV file, so it can't be split into dev, test and final.")
     scripts = [path for path in sorted(folder.glob("*.py")) if path.name not in FIXED]
     writers = [path.name for path in scripts if "submission.csv" in text_of(path)]
     if len(writers) > 1 and "solution.py" not in writers:
         raise UsageError(f"{' and '.join(writers)} mention submission.csv. Name the one to run solution.py.")
     script = writers[0] if len(writers) == 1 else "solution.py"
+    if sample.startswith(private) and not (folder / script).exists():
+        raise UsageError(f"{folder / public} has no sample to start from. Add a {script} that writes submission.csv.")
     module = "grade.py" if (folder / "grade.py").exists() else f"mlebench.competitions.{folder.name}.grade"
     grade = runner("mlebench", module, answers, sample)
     description = text_of(folder / "description.md") or text_of(folder / public / "description.md")
-    goal = f"Improve {script}, which reads {public}/ and writes submission.csv in the form of {sample}."
+    goal = f"Improve {script}, which reads {public}/ and writes submission.csv in the form of {Path(sample).name}."
     mounts = {"/home/data": public, "/home/submission": "submission"}
     return {
         "goal": clip(f"{goal}\n\n{description}".strip(), GOAL_CHARACTERS),
@@ -53,9 +60,10 @@ def read(folder: Path) -> Table | None:
     }
 
 
-def _find(folder: Path, place: str, configured: str | None, *usual: str) -> str | None:
+def _find(folder: Path, places: list[str], configured: str | None, *usual: str) -> str | None:
     names = (Path(configured).name,) if configured else usual
-    return next((f"{place}/{path.name}" for name in names for path in sorted((folder / place).glob(name))), None)
+    found = (path for place in places for name in names for path in sorted((folder / place).glob(name)))
+    return next((path.relative_to(folder).as_posix() for path in found), None)
 
 
 def _direction(leaderboard: Path) -> Table:

@@ -15,7 +15,7 @@ def read(folder: Path) -> Table | None:
     programs = sorted(path.name for path in folder.glob("init*_program.*") if path.is_file())
     if not programs or not (evaluator := text_of(folder / "evaluator.py")):
         return None
-    config = yaml_of(min(folder.glob("config*.y*ml"), default=folder / "config.yaml"))
+    config = yaml_of(min(folder.glob("config*.y*ml"), key=lambda path: path.stem, default=folder / "config.yaml"))
     settings, prompt, database = (config.get(name) or {} for name in ("evaluator", "prompt", "database"))
     options, stages = {}, 1
     if settings.get("cascade_evaluation", True) and "evaluate_stage1" in evaluator:

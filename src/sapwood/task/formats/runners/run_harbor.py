@@ -1,6 +1,7 @@
 """Replay a Harbor task's Dockerfile on the baseline, lay the candidate's files over it, and run the verifier.
 
-Arguments: the folder that is mounted as the working directory, and that directory.
+Arguments: the folder that is mounted as the working directory, that directory, and task.toml if it sets
+variables.
 """
 
 from __future__ import annotations
@@ -14,7 +15,6 @@ import shutil
 import string
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -96,29 +96,45 @@ def build(context: Path) -> list[tuple[Path, Path]]:
     return placed
 
 
-def lay_over(source: Path, workdir: str, placed: list[tuple[Path, Path]]) -> None:
+def state_of(path: Path) -> object:
+    """What git would record of a file."""
+    if path.is_symlink():
+        return os.readlink(path)
+    return (path.read_bytes(), path.stat().st_mode & 0o100) if path.is_file() else None
+
+
+def lay_over(source: Path, workdir: Path, placed: list[tuple[Path, Path]]) -> None:
     """Make the changes that an agent would have made in the built container."""
-    with tarfile.open(CANDIDATE) as archive:
-        contents = {source / each.name: each for each in archive if not each.isdir()}
-        for path, entry in contents.items():
-            file = None if entry.issym() else archive.extractfile(entry)
-            content, runs = file.read() if file else b"", entry.mode & 0o100
-            if entry.issym():
-                same = path.is_symlink() and os.readlink(path) == entry.linkname
-            else:
-                same = path.is_file() and path.read_bytes() == content and path.stat().st_mode & 0o100 == runs
-            places = [to for origin, to in placed if origin == path] or [Path(workdir, path.relative_to(source))]
-            for place in [] if same else places:
-                place.parent.mkdir(parents=True, exist_ok=True)
-                if entry.issym():
-                    place.unlink(missing_ok=True)
-                    place.symlink_to(entry.linkname)
-                else:
-                    place.write_bytes(content)
-                    place.chmod(place.stat().st_mode | (0o111 if runs else 0))
-    for origin, place in placed:
-        if origin not in contents and source in origin.parents and Path(workdir) in place.parents:
+    candidate = Path(tempfile.mkdtemp())
+    subprocess.run(["tar", "-xf", CANDIDATE, "-C", candidate], check=True)
+    for name in sorted({path.relative_to(top) for top in (source, candidate) for path in top.rglob("*")}):
+        if (new := state_of(candidate / name)) == state_of(source / name):
+            continue
+        copies = [place for origin, place in placed if origin == source / name]
+        # A second copy elsewhere is the verifier's pristine one. A hidden file only seems to have been deleted.
+        places = [place for place in copies if workdir in place.parents]
+        for place in places if new is None else places or copies or [workdir / name]:
+            runs = place.is_file() and os.access(place, os.X_OK)
             place.unlink(missing_ok=True)
+            if new is not None:
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(candidate / name, place, follow_symlinks=False)
+                if runs and not place.is_symlink():
+                    place.chmod(0o755)
+
+
+def variables(config: str) -> dict[str, str]:
+    """What task.toml sets for the verifier. A value may be "${NAME}", or "${NAME:-default}"."""
+    import tomllib
+
+    tables, found = tomllib.loads(Path(config).read_text(encoding="utf-8-sig")), {}
+    for section in ("environment", "verifier"):
+        for name, value in tables.get(section, {}).get("env", {}).items():
+            template = re.fullmatch(r"\$\{([^}:]+)(?::-(.*))?\}", value)
+            found[name] = os.environ.get(template[1], template[2]) if template else value
+            if found[name] is None:
+                sys.exit(f"{config} needs the variable {value}. Run `sapwood init`, and name it in sandbox.env.")
+    return found
 
 
 def _asked_for(name: bytes) -> bool:
@@ -148,10 +164,11 @@ def verify(workdir: str) -> dict[str, object]:
     return rewards
 
 
-def main(source: str, workdir: str) -> None:
+def main(source: str, workdir: str, config: str = "") -> None:
     if not (os.path.isdir(workdir) and os.path.samefile(source, workdir)):
         sys.exit(f"A Harbor task needs {source} mounted at {workdir}, which takes the bubblewrap sandbox.")
     destination, aside = os.environ.pop("SAPWOOD_RESULT"), Path(tempfile.mkdtemp())
+    declared = variables(config) if config else {}
     for name in ("tests", "environment"):
         shutil.copytree(name, aside / name, symlinks=True)
     # The grader's workspace has the hidden files, and the candidate's code is about to run in it.
@@ -161,7 +178,8 @@ def main(source: str, workdir: str) -> None:
     if (aside / "environment/Dockerfile").exists():
         subprocess.run(["find", f"{workdir}/", "-mindepth", "1", "-delete"], stderr=subprocess.DEVNULL)
         placed = build(aside / "environment")
-    lay_over(aside / source, workdir, placed)
+    lay_over(aside / source, Path(workdir), placed)
+    os.environ.update(declared)
     shutil.copytree(aside / "tests", "/tests", dirs_exist_ok=True)
     shutil.rmtree(aside)
     Path(destination).write_text(json.dumps(verify(workdir)))

@@ -15,16 +15,12 @@ SPLITS = ("dev", "test", "final")
 def main(grader: str, *paths: str) -> None:
     import pandas
 
-    answers, sample, submission = (
-        pandas.read_json(path, lines=True)
-        if path.endswith(".jsonl")
-        else pandas.read_csv(path, float_precision="round_trip")
-        for path in (*paths, "submission.csv")
-    )
+    tables = (pandas.read_csv(path, float_precision="round_trip") for path in (*paths, "submission.csv"))
+    answers, sample, submission = tables
     key = sample.columns[0]
     if key not in answers:
         sys.exit(f"The answers have no {key} column, so they can't be split into dev, test and final.")
-    # Checked against the public sample, so that no message depends on held-out answers.
+    # Checked against the sample, so that no message depends on held-out answers.
     if key not in submission or set(submission[key].astype(str)) != set(sample[key].astype(str)):
         sys.exit(f"submission.csv must have a {key} column with the same values as {paths[1]}.")
     ids = sorted(set(answers[key].astype(str)), key=lambda name: hashlib.sha256(name.encode()).digest())

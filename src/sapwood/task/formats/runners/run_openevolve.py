@@ -22,13 +22,6 @@ class EvaluationResult:
     metrics: dict[str, Any]
     artifacts: dict[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def from_dict(cls, metrics: dict[str, Any]) -> EvaluationResult:
-        return cls(metrics)
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.metrics
-
 
 def load(path: str) -> ModuleType:
     sys.path[0] = os.path.dirname(os.path.abspath(path))
@@ -43,6 +36,11 @@ def load(path: str) -> ModuleType:
 
 def numeric(metrics: dict[str, Any]) -> dict[str, float]:
     return {k: float(v) for k, v in metrics.items() if isinstance(v, numbers.Real) and not isinstance(v, bool)}
+
+
+def counted(metrics: dict[str, Any]) -> dict[str, float]:
+    """Between the stages of a cascade, a flag counts as a number."""
+    return {k: float(v) for k, v in metrics.items() if isinstance(v, numbers.Real) and k != "error"}
 
 
 def fitness(metrics: dict[str, Any], ignored: list[str]) -> float:
@@ -74,12 +72,12 @@ def evaluate(module: ModuleType, program: str, thresholds: list[float] | None) -
         return checked(module.evaluate(program))
     result = checked(module.evaluate_stage1(program))
     for name, threshold in zip(("evaluate_stage2", "evaluate_stage3"), thresholds):  # noqa: B905
-        if not hasattr(module, name) or fitness(result.metrics, ["error"]) < threshold:
+        if not hasattr(module, name) or fitness(counted(result.metrics), []) < threshold:
             break
         more = checked(getattr(module, name)(program))
-        merged = {**result.metrics, **more.metrics}
-        kept = {k: float(v) for k, v in merged.items() if isinstance(v, numbers.Real) and k != "error"}
-        result = EvaluationResult(kept, {**result.artifacts, **more.artifacts})
+        result = EvaluationResult(
+            {**counted(result.metrics), **counted(more.metrics)}, {**result.artifacts, **more.artifacts}
+        )
     return result
 
 
