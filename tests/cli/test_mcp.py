@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import threading
 from contextlib import asynccontextmanager
 
 from mcp import Client, StdioServerParameters
 
-from tests.support.project import BIN, FILES, SECRET, Project, set_value, write_solution
+from sapwood.store.runs import Runs
+from tests.support.project import BIN, FILES, SECRET, Project, processes_with, set_value, wait_for, write_solution
+from tests.support.server import Server, call
 
 # Every held-out score ends like this.
 HELD_OUT = ".125"
@@ -94,6 +97,65 @@ def test_held_out_failures_are_withheld_and_dev_failures_are_not(tmp_path):
     asyncio.run(drive())
     assert "1000,777" in project.cli("status").stdout
     assert SECRET in project.cli("eval", code=2).stderr
+
+
+def test_wrong_arguments_start_nothing_and_produce_s_failure_is_withheld(tmp_path):
+    produce = 'if [ "$SAPWOOD_SPLIT" = test ]; then cat data/test/offset; exit 1; fi; echo 1 > out.txt'
+    project = Project(tmp_path, ideas=[], files={"inputs": ["data/test"]}, evaluate={"produce": produce})
+
+    async def drive():
+        async with connected(project) as use:
+            assert "no argument dollars" in await use("start", dollars=1, fails=True)
+            assert "greedy" in await use("start", policy="this:Policy", fails=True)
+            assert "produce command failed" in await use("start", fails=True)
+            assert not (await use("doctor"))["ok"]
+            assert await use("runs") == {"runs": []}
+
+    asyncio.run(drive())
+    assert SECRET in project.cli("eval", code=2).stderr
+
+
+def test_ask_reads_only_what_agents_may_and_ends_when_its_call_is_cancelled(tmp_path):
+    project = Project(tmp_path, {"notes.txt": "These notes are not editable by any agent."})
+    (project.root / "away").symlink_to(tmp_path / "home")
+    Runs(project.root).scratch()
+    asked, release = threading.Event(), threading.Event()
+    question, quote = (
+        f"--What is not editable, or {SECRET[:8]} offset, {tmp_path.name}?",
+        "These notes are not editable by any agent",
+    )
+
+    def script(request):
+        if "slowly" in request.raw:
+            asked.set()
+            release.wait(100)
+        if '"restart"' in request.raw:
+            return call("submit", verdict="accept")
+        return call("submit", quotes=[quote], answer="The notes.", confidence=0.9, action="finish")
+
+    async def drive():
+        async with connected(project) as use:
+            for source in ("..", "away", ".sapwood", ".git", "mcp:touch started", f"arxiv:{server.url}"):
+                assert "is no source" in await use("ask", question=question, sources=[source], fails=True)
+            assert "hidden" in await use("ask", question=question, sources=["data/test"], model="openai:m", fails=True)
+            found = await use("ask", question=question, sources=["."], model="openai:m")
+            assert (found["accepted"], found["evidence"][0]["quote"]) == (True, quote)
+
+            slow = asyncio.create_task(use("ask", question=f"{question} slowly", sources=["."], model="openai:m"))
+            assert await asyncio.to_thread(asked.wait, 100)
+            slow.cancel()
+            await asyncio.to_thread(wait_for, lambda: not processes_with(question), 30)
+
+            (project.root / "sapwood.toml").unlink()
+            assert "sapwood.toml" in await use("ask", question=question, sources=["."], model="openai:m", fails=True)
+
+    with Server(script) as server:
+        project.env |= {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "dummy"}
+        try:
+            asyncio.run(drive())
+        finally:
+            release.set()
+    assert not any(SECRET in request.raw for request in server.requests)
 
 
 def test_the_skill_ships_with_the_package(tmp_path):
