@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from sapwood.errors import RunFailedError, RunInterrupted, SapwoodError, UsageError
 
 if TYPE_CHECKING:
+    from sapwood.api.asking import ask as ask
     from sapwood.api.checking import apply as apply
     from sapwood.api.checking import doctor as doctor
     from sapwood.api.checking import evaluate as evaluate
+    from sapwood.api.cleaning import clean as clean
     from sapwood.api.collecting import check_environments as check_environments
     from sapwood.api.collecting import collect as collect
     from sapwood.api.collecting import compile_environments as compile_environments
@@ -30,7 +32,9 @@ if TYPE_CHECKING:
     from sapwood.api.viewing import ui as ui
 
 _FUNCTIONS = {
+    "asking": ("ask",),
     "checking": ("apply", "doctor", "evaluate"),
+    "cleaning": ("clean",),
     "reading": ("runs", "show", "status"),
     "searching": ("demo", "resume", "run"),
     "steering": ("steer",),

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,11 +9,11 @@ from pydantic import BaseModel, Field
 
 from sapwood.agents.briefs import prompt
 from sapwood.agents.client import Client
+from sapwood.agents.notepad import Notepad
 from sapwood.agents.providers import connect
 from sapwood.agents.structured import UnusableReplyError, structured
 from sapwood.agents.transcript import Conversation
 from sapwood.errors import UsageError
-from sapwood.search.budget import Spend
 from sapwood.task.files import is_junk, is_secret, reaching_out
 from sapwood.task.load import TASK_FILE
 from sapwood.task.model import Role, Task
@@ -41,38 +40,6 @@ class Draft(BaseModel):
     edit: list[str]
     hide: list[str]
     files: list[NewFile]
-
-
-class Notepad:
-    """The books of a conversation that belongs to no run."""
-
-    def __init__(self, note: Callable[[str], None]) -> None:
-        self.facts: set[str] = set()
-        self._note = note
-
-    def open(self, role: str, node: str, name: str | None = None) -> "Notepad":
-        return self
-
-    def learn(self, fact: str) -> None:
-        self.facts.add(fact)
-
-    def note(self, message: str) -> None:
-        self._note(message)
-
-    def computing(self) -> AbstractAsyncContextManager[None]:
-        return nullcontext()
-
-    def history(self) -> list[dict[str, Any]]:
-        return []
-
-    def record(self, message: dict[str, Any]) -> None:
-        pass
-
-    def reserve(self, estimate: Spend) -> int:
-        return 0
-
-    def settle(self, reservation: int, actual: Spend) -> None:
-        self.note(f"The model's reply took {actual.tokens:,} tokens, in and out.")
 
 
 def overview(place: Path, paths: list[str]) -> str:
@@ -129,3 +96,5 @@ async def consult(
         )
     except UnusableReplyError:
         raise UsageError(f"{endpoint.label} gave no usable draft. Try another model, or write it yourself.") from None
+    finally:
+        tell(f"The model took {notepad.ledger.total.tokens:,} tokens, in and out.")

@@ -32,7 +32,7 @@ async def structured(
         conversation = open_conversation()
         conversation.begin(f"{system}\n\nAnswer by calling {SUBMIT}.", brief())
         try:
-            return await _by_tool(client, conversation, schema(), parse, tools)
+            return await by_tool(client, conversation, schema(), parse, tools)
         except NoToolsError:
             pass
     conversation = open_conversation()
@@ -46,7 +46,7 @@ async def structured(
     raise UnusableReplyError
 
 
-async def _by_tool(
+async def by_tool(
     client: Client,
     conversation: Conversation,
     schema: dict[str, Any],

@@ -11,6 +11,7 @@ from sapwood.task.model import Role, Task
 from sapwood.task.secrets import Secrets
 
 if TYPE_CHECKING:
+    from sapwood.agents.client import Client
     from sapwood.agents.coding.programs import Program
     from sapwood.agents.providers import Endpoint
 
@@ -35,6 +36,7 @@ class Team:
     reviewer: Reviewer | None
     # Whether the coordinator can reflect and propose in one call.
     combines_steps: bool
+    researcher: "Client | None"
 
 
 class _OneIdea:
@@ -55,7 +57,8 @@ class Casting:
         self.coordinator = task.executor if self._alone else self._fill("coordinator", task.coordinator, task.executor)
         self.executor = self._fill("executor", task.executor, task.coordinator)
         self.endpoints: dict[str, Endpoint] = {}
-        for role in (self.coordinator, self.executor):
+        self.researcher = self._researcher() if task.research.sources else Role()
+        for role in (self.coordinator, self.executor, self.researcher):
             if role.model and _key(role) not in self.endpoints:
                 from sapwood.agents.providers import connect
 
@@ -68,6 +71,8 @@ class Casting:
         coordinator: Coordinator = TuneCoordinator(seed)
         executor: Executor = TuneExecutor(seed)
         reviewer: Reviewer | None = None
+        clients = {}
+        models = [role for role in (self.coordinator, self.executor) if role.model]
         if self.coordinator.command:
             coordinator = reviewer = CommandAgent(task, self.coordinator, books)
         if self.executor.command:
@@ -78,9 +83,9 @@ class Casting:
             from sapwood.agents.executor import ModelExecutor
 
             clients = {key: Client(endpoint, books, secrets) for key, endpoint in self.endpoints.items()}
-            reviewer = ModelCoordinator(task, next(iter(clients.values())))
-            if self.coordinator.model:
-                coordinator = reviewer
+            if models:
+                reviewer = leader = ModelCoordinator(task, clients[_key(models[0])])
+                coordinator = leader if self.coordinator.model else coordinator
             if self.executor.model:
                 executor = ModelExecutor(task, clients[_key(self.executor)])
         thinking, working = self._programs
@@ -91,10 +96,11 @@ class Casting:
                 coordinator = reviewer = CodingAgent(task, thinking, books, secrets)
             if working:
                 executor = agent = CodingAgent(task, working, books, secrets)
-                reviewer = reviewer if self.endpoints or thinking else agent
+                reviewer = reviewer if models or thinking else agent
+        researcher = clients.get(_key(self.researcher))
         if task.search.episode:
-            return Team(_OneIdea(), executor, None if self._alone else reviewer, combines_steps=False)
-        return Team(coordinator, executor, reviewer, combines_steps=bool(self.coordinator.model or thinking))
+            return Team(_OneIdea(), executor, None if self._alone else reviewer, False, researcher)
+        return Team(coordinator, executor, reviewer, bool(self.coordinator.model or thinking), researcher)
 
     async def greet(self) -> None:
         """Send each model a few tokens, to prove its address, key and name."""
@@ -106,6 +112,12 @@ class Casting:
         if not role.label and other.command:
             raise UsageError(f'[{name}] is not set. Give it a model, a command, or agent = "tune".')
         return role if role.label else other
+
+    def _researcher(self) -> Role:
+        for role in (self._task.research.role, self.coordinator, self.executor):
+            if role.model:
+                return role
+        raise UsageError("research.sources needs a model to read them. Set research.model, or remove the sources.")
 
     def _program(self, role: Role) -> "Program | None":
         if role.agent is None or role.agent == "tune":
@@ -124,8 +136,12 @@ class Casting:
                 f"A budget of {budget.tokens:,} tokens is too small for one attempt, which takes at least "
                 f"{sum(ATTEMPT_TOKENS):,} and often 50,000. Raise budget.tokens (--tokens)."
             )
-        for name, role in (("coordinator", self.coordinator), ("executor", self.executor)):
-            if budget.usd is None or role.agent:
+        for name, role in {
+            "coordinator": self.coordinator,
+            "executor": self.executor,
+            "research": self.researcher,
+        }.items():
+            if budget.usd is None or role.agent or not role.label:
                 continue
             endpoint = self.endpoints.get(_key(role))
             least = endpoint.dollars(*ATTEMPT_TOKENS) if endpoint else 0.0 if role.price else None

@@ -29,17 +29,22 @@ task_flag = click.option(
     "--task", metavar="PATH", help="A task file, or a folder in another tool's format. [default: sapwood.toml]"
 )
 sandbox_flag = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, landlock, seatbelt or none.")
-agent_flags = options(
-    click.option("--model", metavar="NAME", help="For both roles: provider:name, local[:NAME], or a bare name."),
+model_flags = options(
+    click.option("--model", metavar="NAME", help="provider:name, local[:NAME], or a bare name with --base-url."),
     click.option("--base-url", metavar="URL", help="An OpenAI-compatible server."),
+)
+agent_flags = options(
+    model_flags,
     click.option("--agent", metavar="NAME", help="For both roles: claude, codex or tune."),
     sandbox_flag,
 )
-budget_flags = options(
-    click.option("--attempts", metavar="N", help="Stop after this many attempts. [default: 20]"),
+cost_flags = options(
     click.option("--tokens", metavar="N", help="Stop at this many tokens, in and out."),
     click.option("--usd", metavar="N", help="Stop at this many dollars."),
     click.option("--time", metavar="TIME", help="Stop after this long, such as 90s, 10m or 8h."),
+)
+budget_flags = options(
+    click.option("--attempts", metavar="N", help="Stop after this many attempts. [default: 20]"), cost_flags
 )
 search_flags = options(
     click.option("--policy", metavar="NAME", help="auto, htr, mcts, linear, uct, greedy or random."),

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli import collecting, comparing, serving, skills, starting, steering, training, viewing
+from sapwood.cli import asking, cleaning, collecting, comparing, serving, skills, starting, steering, training, viewing
 from sapwood.cli.common import (
     agent_flags,
     budget_flags,
@@ -160,7 +160,7 @@ def doctor(as_json: bool, **settings: Any) -> None:
         sys.exit(sapwood.UsageError.exit_code)
 
 
-for module in (collecting, comparing, serving, skills, starting, steering, training, viewing):
+for module in (asking, cleaning, collecting, comparing, serving, skills, starting, steering, training, viewing):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -21,7 +21,7 @@ class Journal:
         self._written = asyncio.Event()
         record.set_clock(running=True)
 
-    def emit(self, kind: str, **data: Any) -> None:
+    def emit(self, kind: str, /, **data: Any) -> None:
         self.record.add_event(kind, data)
         self.state.apply(self.record.seconds, kind, data)
         self._written.set()

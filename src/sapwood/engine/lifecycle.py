@@ -21,6 +21,7 @@ from sapwood.engine.measuring import measure_baseline, measure_gain
 from sapwood.engine.meter import Meter
 from sapwood.engine.project import stored_project
 from sapwood.engine.scorer import Scorer
+from sapwood.engine.scout import Scout
 from sapwood.engine.session import Session, build_policy
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.checkout import check_patterns, commit_checkout
@@ -114,12 +115,15 @@ async def _live(folder: Path, project: Project, casting: Casting, journal: Journ
 
 async def _search(folder: Path, project: Project, casting: Casting, journal: Journal) -> str:
     session = await _open_session(folder, project, casting, journal)
-    with closing(session.machines):
+    with closing(session.machines), closing(Scout(session)) as scout:
         if journal.state.tree.root.dev is None:
             await _check_task(session, casting)
+            if session.team.researcher:
+                await scout.open()
             await measure_baseline(session)
         await session.move_branch()
-        stop_reason = await Search(session).run()
+        stop_reason = await Search(session, scout).run()
+        await scout.catch_up(before_ideas=False)
         if journal.state.result is None:
             await measure_gain(session)
         await session.move_branch()

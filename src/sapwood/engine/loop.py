@@ -7,6 +7,7 @@ from itertools import islice
 from sapwood.agents.roles import BudgetSpentError
 from sapwood.engine.attempt import run_attempt
 from sapwood.engine.decision import Judge
+from sapwood.engine.scout import Scout
 from sapwood.engine.session import Session
 from sapwood.engine.steering import take_requests
 from sapwood.engine.thinking import Thinker
@@ -37,6 +38,7 @@ class Search:
 
     async def ideate(self, move: Expand, reflect_on: tuple[Node, ...]) -> None:
         """2. Children that refine, replace or correct a parent, given the evidence."""
+        await self.scout.catch_up(before_ideas=True)
         await self.thinker.think(reflect_on=reflect_on, parent=self.tree[move.parent], count=move.count)
 
     async def select(self, move: Choose, reflect_on: tuple[Node, ...]) -> None:
@@ -63,8 +65,8 @@ class Search:
 
     # What keeps the workers busy.
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, session: Session, scout: Scout) -> None:
+        self.session, self.scout = session, scout
         self.task, self.journal, self.state, self.tree = (
             session.task,
             session.journal,

@@ -55,7 +55,17 @@ def load_task(path: Path, settings: Mapping[str, Any] | None = None) -> Task:
         # Escaped, so that a pasted no-break space or curly quote shows.
         shown = "".join(f": {text.split(chr(10))[int(n) - 1]!a:.200}" for n in re.findall(r"at line (\d+)", str(error)))
         raise UsageError(f"{path} is not valid TOML. {error}{shown}") from None
-    return build_task(_lower_keys(data, path.name), with_default_model(settings or {}), path.name)
+    table = _with_server_key(_lower_keys(data, path.name), "model", "SAPWOOD_SERVER_MODEL")
+    return build_task(table, with_default_model(settings or {}), path.name)
+
+
+def _with_server_key(data: Mapping[str, Any], key: str, variable: str) -> dict[str, Any]:
+    match data, os.environ.get(variable):
+        case {"evaluate": {"server": dict(server)} as evaluate}, value if value and value != server.get(key):
+            # Another model must not inherit the old one's price.
+            changed = {key: value} | ({"price": None} if key == "model" else {})
+            return {**data, "evaluate": {**evaluate, "server": server | changed}}
+    return dict(data)
 
 
 def with_default_model(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,7 +76,8 @@ def with_default_model(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def build_task(data: Mapping[str, Any], settings: Mapping[str, Any], source: str) -> Task:
     """Validate `data` with `settings`, which are named like the command line's flags, laid over it."""
-    merged = dict(data)
+    # A resumed run may find its server at a new address. It keeps its model, or its scores would not compare.
+    merged = _with_server_key(data, "base_url", "SAPWOOD_SERVER_URL")
     given = {name: value for name, value in settings.items() if value is not None}
     for name, value in given.items():
         for section, key in _homes(name):

@@ -3,6 +3,9 @@
 import os
 import re
 from collections.abc import Iterable
+from typing import Self
+
+from sapwood.task.model import Task
 
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR)|COOKIE", re.IGNORECASE)
 LIKE_A_TOKEN = re.compile(r"(?=.*\d)[\w+=-]{16,}")
@@ -21,6 +24,11 @@ class Secrets:
             found |= dict.fromkeys(URL_PASSWORD.findall(value), name)
         longest_first = sorted(found, key=len, reverse=True)
         self._names = {value: found[value] for value in longest_first if len(value) >= MIN_LENGTH}
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        users = (task.coordinator, task.executor, task.research, task.evaluate.server)
+        return cls([each.key_env for each in users if each], task.sandbox.env)
 
     def redact(self, text: str) -> str:
         for value, name in self._names.items():

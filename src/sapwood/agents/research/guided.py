@@ -1,0 +1,88 @@
+"""A turn for a model without tools. It is too small to quote or to judge itself, so it only answers in words.
+
+Code finds the sentence that bears the answer out, and judges by how much of the question the evidence covers.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sapwood.agents.briefs import prompt
+from sapwood.agents.research.passages import Passage, terms
+from sapwood.agents.research.turns import Draft, ModelLed, Step, Verdict
+
+COVERED = 0.75
+LONG_SENTENCE = 300
+
+
+def stems(text: str) -> set[str]:
+    words = re.findall(r"\d+|[\u3040-\u9fff]|[^\W\d_]+", " ".join(terms(text, limit=None)))
+    return {re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word) for word in words}
+
+
+def sentences(passages: Iterable[Passage]) -> list[tuple[str, Passage]]:
+    return [
+        (part, passage)
+        for passage in passages
+        for whole in re.split(r"(?<=[.!?。])\s+|\n\s*\n", passage.text)
+        for part in (whole.splitlines() if len(whole) > LONG_SENTENCE else [whole])
+    ]
+
+
+@dataclass(frozen=True)
+class Guided(ModelLed):
+    # The question's own words, without any instructions around them.
+    subject: str
+    page_size = 3
+
+    async def step(self, draft: Draft) -> Step:
+        if not self.reading.shown:
+            return Step(action="finish")
+        # It heeds most what it read last.
+        texts = [each.text for each in (*reversed(self.reading.shown), *draft.evidence)]
+        conversation = self.converse()
+        conversation.begin(prompt("researcher-small"), "\n\n".join([*texts, f"Question: {self.question}"]))
+        answer = (await self.client.ask(conversation, max_tokens=80))["content"].strip().partition("\n\n")[0]
+        asked = stems(self.subject)
+        news = stems(answer) - stems(self.question) - stems(" ".join(each.text for each in draft.evidence))
+        numbers = {word for word in news if word.isdigit()}
+        bearing = [
+            (
+                self._coverage(passage, sentence, draft),
+                len(news & stems(sentence)),
+                len(asked & stems(sentence)),
+                sentence,
+            )
+            for sentence, passage in sentences(self.reading.shown)
+            if numbers <= stems(sentence) and len(news & stems(sentence)) >= (1 if numbers else max(len(news) / 2, 1))
+        ]
+        if not bearing:
+            return Step(action="finish", answer=answer)
+        coverage, *_, sentence = max(bearing)
+        return Step(action="finish", answer=answer, quotes=[sentence], confidence=round(coverage**2, 2))
+
+    async def verdict(self, draft: Draft) -> Verdict:
+        if draft.confidence >= round(COVERED**2, 2):
+            return Verdict(verdict="accept")
+        # A sentence with what the evidence lacks may name the next thing to look up.
+        asked = stems(self.subject)
+        lacking = asked - stems(" ".join(each.text for each in draft.evidence))
+        leads = [
+            text for text, _ in sentences(self.reading.shown) if stems(text) & lacking and self._names <= stems(text)
+        ]
+        if not (leads and self._names):
+            return Verdict(verdict="restart", query=self.subject)
+        lead = max(leads, key=lambda text: len(stems(text) & asked))
+        words = [word for word in terms(f"{lead} {self.subject}") if not stems(word) <= stems(lead) & asked]
+        return Verdict(verdict="revise", quotes=[lead], query=" ".join(words))
+
+    def _coverage(self, passage: Passage, sentence: str, draft: Draft) -> float:
+        """The share of the question's words in the passage, and in evidence that it links to by a word of its own."""
+        asked, near = stems(self.subject), stems(f"{passage.source} {passage.title} {passage.text}")
+        for earlier in draft.evidence:
+            near |= stems(earlier.text) if stems(earlier.text) & stems(sentence) - asked else set()
+        return len(asked & near) / max(len(asked), 1) * (1 if self._names <= near else 0.5)
+
+    @property
+    def _names(self) -> set[str]:
+        return stems(" ".join(re.findall(r"(?<=\w )[A-Z]\w+", self.subject)))

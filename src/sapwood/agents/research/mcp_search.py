@@ -1,0 +1,135 @@
+"""Any MCP server with a search tool as a source. No other tool of it is ever called."""
+
+import json
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.types import TextContent, Tool
+
+from sapwood.agents.research.passages import Passage, SourceError, split
+from sapwood.agents.research.web import fetch
+from sapwood.errors import UsageError
+from sapwood.text import line, some
+
+SECONDS = 120
+MAX_RESULT_CHARACTERS = 1_000_000
+LINK_KEYS, TITLE_KEYS = ("url", "link", "uri", "href", "source", "path", "id"), ("title", "name")
+WEB = ("http://", "https://")
+
+
+class McpSearch:
+    def __init__(self, written: str, folder: Path) -> None:
+        """`written` is an address or a command line. It may end in `#TOOL`."""
+        tool = re.search(r"#([\w.-]+)$", written)
+        self._server = written[: tool.start()] if tool else written
+        self._wanted = tool[1] if tool else ""
+        self._folder = folder
+        self._named = [self._server] * self._server.startswith(WEB)
+        self._results: dict[str, list[Passage]] = {}
+        self._documents: dict[str, list[Passage]] = {}
+
+    async def choose_tool(self) -> None:
+        async with self._connected() as client:
+            page = await client.list_tools()
+            tools = page.tools
+            while page.next_cursor and len(tools) < 1000:
+                page = await client.list_tools(cursor=page.next_cursor)
+                tools += page.tools
+        fitting = [tool for tool in tools if _query_argument(tool) and self._is_wanted(tool)]
+        if not fitting:
+            raise UsageError(
+                f"The MCP server {self._server!r} has no {self._wanted or 'search'} tool that takes a query alone. "
+                f"Its tools: {some([tool.name for tool in tools], 30) or 'none'}. End the source in #TOOL to pick one."
+            )
+        self._tool = min(fitting, key=lambda tool: len(tool.name))
+
+    def _is_wanted(self, tool: Tool) -> bool:
+        if self._wanted:
+            return tool.name == self._wanted
+        harmful = tool.annotations and tool.annotations.destructive_hint
+        return "search" in tool.name.lower().replace("research", "") and not harmful
+
+    async def search(self, query: str, start: int, count: int) -> list[Passage]:
+        if query not in self._results:
+            async with self._connected() as client:
+                result = await client.call_tool(self._tool.name, {_query_argument(self._tool): query})
+            texts = [block.text[:MAX_RESULT_CHARACTERS] for block in result.content if isinstance(block, TextContent)]
+            if result.is_error:
+                raise SourceError(f"{self._tool.name} failed: {line(' '.join(texts), 200)}")
+            found = []
+            for link, title, text in _records(texts or result.structured_content):
+                source = link or f"mcp:{self._tool.name}({line(query, 100)})"
+                parts = [Passage(source, part, title) for part in split(text.encode(errors="replace").decode())]
+                found += parts[:2] if link else parts
+                self._documents[source] = parts
+            self._results[query] = found
+        return self._results[query][start : start + count]
+
+    async def document(self, passage: Passage) -> list[Passage]:
+        given = self._documents[passage.source]
+        if len(given) > 2 or not passage.source.startswith(WEB):
+            return given
+        return await (await fetch(passage.source, self._named)).passages(passage)
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Client]:
+        """A connection for each call, as hours may pass between two."""
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            try:
+                server = os.path.expandvars(self._server) if self._named else stdio_client(self._command(), log)
+                async with Client(server, read_timeout_seconds=SECONDS, validate_tool_results=False) as client:
+                    yield client
+            except Exception as error:  # Each transport has errors of its own, and wraps them in groups.
+                while isinstance(error, ExceptionGroup):
+                    error = error.exceptions[0]
+                log.seek(0)
+                said = line(f"{error}. {log.read()[-300:]}", 500)
+                raise SourceError(f"the MCP server {self._server!r} failed: {said}") from None
+
+    def _command(self) -> StdioServerParameters:
+        """The server gets a bare environment, and what `NAME=$NAME` before its command adds."""
+        words, env = [os.path.expanduser(os.path.expandvars(word)) for word in shlex.split(self._server)], {}
+        while words and (setting := re.fullmatch(r"(\w+)=(.*)", words[0])):
+            env[setting[1]] = setting[2]
+            words.pop(0)
+        if not words:
+            raise ValueError("no command is given")
+        return StdioServerParameters(command=words[0], args=words[1:], env=env, cwd=self._folder)
+
+
+def _query_argument(tool: Tool) -> str:
+    """The one argument that it needs, or else the likeliest that it takes."""
+    properties, required = tool.input_schema.get("properties", {}), tool.input_schema.get("required", [])
+    names = required or sorted(properties, key=lambda name: name not in ("query", "q"))
+    takes_text = names and properties.get(names[0], {}).get("type", "string") == "string"
+    return str(names[0]) if takes_text and len(required) < 2 else ""
+
+
+def _records(data: Any, depth: int = 0) -> Iterator[tuple[str, str, str]]:
+    """Link, title and text. MCP gives results no shape, so this takes JSON records at any depth, and plain text."""
+    if isinstance(data, str):
+        with suppress(ValueError, RecursionError):
+            if depth < 2 and isinstance(parsed := json.loads(data), list | dict):
+                yield from _records(parsed, depth + 1)
+                return
+        yield "", "", data
+    elif isinstance(data, list):
+        for each in data:
+            yield from _records(each, depth + 1)
+    elif isinstance(data, dict):
+        texts = {key: value for key, value in data.items() if isinstance(value, str)}
+        link, title = (next(filter(None, map(texts.get, keys)), "") for keys in (LINK_KEYS, TITLE_KEYS))
+        inner = [value for value in data.values() if isinstance(value, list | dict)]
+        if inner and not link:
+            yield from _records(inner, depth + 1)
+        else:
+            body = "\n".join(text for key, text in texts.items() if key not in LINK_KEYS + TITLE_KEYS)
+            yield line(link, 2000), line(title, 200), body or title
