@@ -1,6 +1,5 @@
 """Compile and check environments, and collect episodes on them."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,14 +20,14 @@ def compile_environments(
     sandbox: str | None = None,
     goal: str | None = None,
     time_limit: float | None = None,
-    progress: Progress | None = None,
+    progress: Progress = lambda _: None,
 ) -> Json:
     """Make an admitted task in `output`/NAME from each source. `model` is the teacher."""
     from sapwood.learn.env_compile import Compiler
     from sapwood.task.load import with_default_model
 
     settings = with_default_model({"model": model, "base_url": base_url, "sandbox": sandbox})
-    compiler, folder = Compiler(settings, goal, time_limit, progress or _quiet), Path(output).expanduser().resolve()
+    compiler, folder = Compiler(settings, goal, time_limit, progress), Path(output).expanduser().resolve()
 
     def build(source: Path) -> Json:
         return compiler.compile(source, folder / source.name) | {"folder": str(folder / source.name)}
@@ -37,7 +36,7 @@ def compile_environments(
 
 
 def check_environments(
-    folders: Place | Sequence[Place], *, sandbox: str | None = None, progress: Progress | None = None
+    folders: Place | Sequence[Place], *, sandbox: str | None = None, progress: Progress = lambda _: None
 ) -> Json:
     """Say of each task whether it is admitted, and if not, why."""
     from sapwood.engine.project import find_project
@@ -62,7 +61,7 @@ def collect(
     episode_tokens: int | str | None = None,
     episode_time: float | str | None = None,
     name: str = "collection",
-    progress: Progress | None = None,
+    progress: Progress = lambda _: None,
     **settings: Any,
 ) -> Json:
     """Run an episode for each environment, model and seed, or go on doing so. `tokens`, `usd` and `time` are totals.
@@ -94,7 +93,7 @@ def collect(
         episodes.extend([learn.plan(name, path.name, one, found, seed) for seed in range(seeds) for one in projects])
         return found
 
-    skipped = [row for row in _batch(paths, enrol, None)["environments"] if not row["admitted"]]
+    skipped = [row for row in _batch(paths, enrol, lambda _: None)["environments"] if not row["admitted"]]
     reasons = [
         f"{some([row['folder'] for row in skipped if row['reason'] == reason], 3)}: {reason}"
         for reason in dict.fromkeys(row["reason"] for row in skipped)
@@ -102,10 +101,10 @@ def collect(
     if not episodes:
         raise UsageError("\n".join(reasons))
     for reason in reasons:
-        (progress or _quiet)(f"Skipped {reason}")
+        progress(f"Skipped {reason}")
     # Seed by seed, so that a collection which stops early is still balanced.
     episodes.sort(key=lambda episode: episode.row["seed"])
-    work, rows = learn.Collection(episodes, total, progress or _quiet), [episode.row for episode in episodes]
+    work, rows = learn.Collection(episodes, total, progress), [episode.row for episode in episodes]
     work.run(parallel)
     spent, failed = work.spent(), sum(row["state"] == "failed" for row in rows)
     found: Json = {"name": name, "state": "finished", "stop_reason": work.stop_reason, "error": None}
@@ -120,11 +119,11 @@ def collect(
     return found
 
 
-def _batch(paths: list[Path], work: Callable[[Path], Json], progress: Progress | None) -> Json:
+def _batch(paths: list[Path], work: Callable[[Path], Json], progress: Progress) -> Json:
     outside_any_loop()
     rows = []
     for number, path in enumerate(paths, 1):
-        (progress or _quiet)(f"[{number}/{len(paths)}] {path.name}")
+        progress(f"[{number}/{len(paths)}] {path.name}")
         row: Json = {"environment": path.name, "folder": str(path), "admitted": False, "reason": None}
         try:
             if not path.is_dir():
@@ -139,7 +138,7 @@ def _batch(paths: list[Path], work: Callable[[Path], Json], progress: Progress |
 
 
 def _paths(places: Place | Sequence[Place]) -> list[Path]:
-    return list(dict.fromkeys(Path(os.path.expanduser(name)).resolve() for name in _names(places)))
+    return list(dict.fromkeys(Path(name).expanduser().resolve() for name in _names(places)))
 
 
 def _tasks(places: Place | Sequence[Place]) -> list[Path]:
@@ -151,7 +150,3 @@ def _tasks(places: Place | Sequence[Place]) -> list[Path]:
         for path in _paths(places)
     )
     return list(dict.fromkeys(file.parent for files in inside for file in files))
-
-
-def _quiet(text: str) -> None:
-    pass

@@ -21,15 +21,16 @@ def build_skill(
     model: str | None = None,
     base_url: str | None = None,
     force: bool = False,
-    progress: Progress | None = None,
+    progress: Progress = lambda _: None,
 ) -> Json:
     """Have a model write a skill from a repository, or from a folder of docs."""
-    from sapwood.learn.skill_making import Writer, build
+    from sapwood.agents.teacher import Teacher
+    from sapwood.learn.skill_making import build
 
     outside_any_loop()
     if not (model := model or os.environ.get("SAPWOOD_MODEL")):
         raise UsageError("A model writes the skill. Give --model, such as anthropic:NAME or local.")
-    return build(folder_of(source), name, Writer(model, base_url, progress or (lambda _: None)), force=force)
+    return build(folder_of(source), name, Teacher(model, base_url, progress), force=force)
 
 
 def distil_skill(
@@ -40,12 +41,12 @@ def distil_skill(
     model: str | None = None,
     base_url: str | None = None,
     force: bool = False,
-    progress: Progress | None = None,
+    progress: Progress = lambda _: None,
 ) -> Json:
     """Turn a run's insights into a skill that later runs recall: by rule, or with a model if one is given."""
-    from sapwood.learn.skill_making import Writer, distil
+    from sapwood.agents.teacher import Teacher
+    from sapwood.learn.skill_making import distil
 
     outside_any_loop()
     with opened(repo, run) as stored:
-        writer = Writer(model, base_url, progress or (lambda _: None)) if model else None
-        return distil(stored, name, writer, force=force)
+        return distil(stored, name, Teacher(model, base_url, progress) if model else None, force=force)

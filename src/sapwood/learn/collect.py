@@ -18,9 +18,9 @@ from sapwood.lab.site import Project
 from sapwood.search.budget import Limits, Spend
 from sapwood.search.stats import difference
 from sapwood.store.record import Json
-from sapwood.store.runs import Runs, StoredRun
+from sapwood.store.runs import Runs, StoredRun, batch
 from sapwood.store.state import RunState
-from sapwood.task.model import BudgetSection, Role
+from sapwood.task.model import BudgetSection, ResearchSection, Role
 from sapwood.text import line, number
 
 RESULT = "episode.json"
@@ -45,9 +45,10 @@ class Episode:
 def as_episode(project: Project, reviewer: Role, each: BudgetSection, total: BudgetSection) -> Project:
     """The linear policy leaves an attempt its whole allowance. Refuses a model that can't be used or afforded."""
     task = project.task
-    alone = {"episode": True, "policy": "linear", "alpha": None, "parallel": 1, "insights": False, "approve": "nothing"}
+    alone = {"episode": True, "policy": "linear", "alpha": None, "parallel": 1, "insights": False}
     roles = {"executor": task.executor if task.executor.label else task.coordinator, "coordinator": reviewer}
-    task = task.model_copy(update=roles | {"search": task.search.model_copy(update=alone), "budget": each})
+    sections = {"search": task.search.model_copy(update=alone), "research": ResearchSection(), "budget": each}
+    task = task.model_copy(update=roles | sections)
     for budget in (each, total):
         Casting(task.model_copy(update={"budget": budget}))
     return replace(project, task=task)
@@ -81,7 +82,7 @@ class Collection:
     def run(self, parallel: int) -> None:
         left = [each for each in self._episodes if each.row["state"] != "finished"]
         self._tell(f"{len(self._episodes):,} episodes in all, {len(left):,} to do.")
-        with ExitStack() as stack:
+        with batch(each.cell.project.repository.root for each in self._episodes), ExitStack() as stack:
             tasks = [each.cell.project.task for each in left]
             if address := next((task.resources.ray for task in tasks if task.resources.ray), None):
                 from sapwood.lab.cluster.connection import connected

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sapwood.agents.drafting import overview
+from sapwood.agents.teacher import Teacher, listing
 from sapwood.engine.init import Setup
 from sapwood.engine.init_file import task_text
 from sapwood.engine.project import find_project
@@ -22,11 +24,8 @@ from sapwood.learn.judge_grader import LANGUAGES
 from sapwood.store.record import Json
 from sapwood.task.files import is_junk, is_secret, reaching_out
 from sapwood.task.formats.common import text_of
-from sapwood.task.load import ROLES, TASK_FILE, build_task
+from sapwood.task.load import ROLES, TASK_FILE
 from sapwood.text import clip, line
-
-if TYPE_CHECKING:
-    from sapwood.agents.teacher import Teacher
 
 TRIES = 3
 CODE_CHARACTERS = 100_000
@@ -102,9 +101,7 @@ class Compiler:
         (place / TASK_FILE).write_text(text)
         return self._teach_reference(teacher, place, place / TAUGHT)
 
-    def _teach_task(self, teacher: "Teacher", place: Path, paths: list[str]) -> None:
-        from sapwood.agents.drafting import overview
-
+    def _teach_task(self, teacher: Teacher, place: Path, paths: list[str]) -> None:
         goal, setback = self.goal or teacher.goal(overview(place, paths)), ""
         for _ in range(TRIES):
             said: list[str] = []
@@ -125,9 +122,7 @@ class Compiler:
                 return
         raise UsageError(f"{failure}\nThat was the last of {TRIES} drafts.")
 
-    def _teach_reference(self, teacher: "Teacher", place: Path, folder: Path, *, pass_fail: bool = False) -> Json:
-        from sapwood.agents.teacher import listing
-
+    def _teach_reference(self, teacher: Teacher, place: Path, folder: Path, *, pass_fail: bool = False) -> Json:
         project, setback = self._project(place), ""
         rules, repository = project.rules(), project.repository
         paths = sorted(filter(rules.editable, lay_out(repository, rules, commit_checkout(repository, rules)).files))
@@ -164,13 +159,10 @@ class Compiler:
             )
         return find_project(place, None, {"sandbox": self.settings["sandbox"]})
 
-    def _teacher(self, lack: str) -> "Teacher":
+    def _teacher(self, lack: str) -> Teacher:
         if not self.settings.get("model"):
             raise UsageError(f"{lack.strip()}\nWith --model, a teacher writes what is missing.")
-        from sapwood.agents.teacher import Teacher
-
-        bare = {"goal": "-", "direction": "maximize", "evaluate": {"dev": "-"}}
-        return Teacher(build_task(bare, self.settings, "the teacher").coordinator, self.tell)
+        return Teacher(self.settings["model"], self.settings["base_url"], self.tell)
 
 
 def _write_files(folder: Path, files: dict[str, str]) -> None:

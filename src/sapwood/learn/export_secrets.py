@@ -27,7 +27,7 @@ SHAPES = [
 
 class Redactor:
     def __init__(self, task: Task) -> None:
-        self._known = Secrets((task.coordinator.key_env, task.executor.key_env), task.sandbox.env)
+        self._known = Secrets.of(task)
         self.found: set[str] = set()
 
     def clean(self, line: dict[str, Any]) -> dict[str, Any]:

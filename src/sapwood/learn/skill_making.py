@@ -1,27 +1,20 @@
 """Build a skill from a repository or its docs, or distil one from a run."""
 
-import asyncio
 import os
 import re
-from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 
 from sapwood.agents import lessons
 from sapwood.agents.briefs import section
-from sapwood.agents.client import Client
-from sapwood.agents.drafting import Notepad
-from sapwood.agents.providers import connect
-from sapwood.agents.replies import text_of
 from sapwood.agents.roles import RefusedError
 from sapwood.agents.skills.origin import Marks, file_marks, first_commits, marks_of
 from sapwood.agents.skills.reading import MAX_FILE_BYTES, Hidden, is_private, read_skill
-from sapwood.agents.structured import UnusableReplyError, structured
-from sapwood.agents.tools import READ_CHARACTERS, Tool, shape
-from sapwood.agents.transcript import Conversation
+from sapwood.agents.teacher import Teacher
+from sapwood.agents.tools import READ_CHARACTERS, Tool
 from sapwood.engine.project import stored_project
-from sapwood.errors import OutageError, UsageError
+from sapwood.errors import UsageError
 from sapwood.lab.git import Repository, paths_in
 from sapwood.learn.skill_store import place_for, save
 from sapwood.search.tree import Node, Tree
@@ -30,7 +23,6 @@ from sapwood.store.runs import StoredRun
 from sapwood.task.files import FileRules
 from sapwood.task.formats.recognise import recognise
 from sapwood.task.load import TASK_FILE, build_task, load_task
-from sapwood.task.model import Role
 from sapwood.task.secrets import Secrets
 from sapwood.text import clip, line, number, some
 
@@ -38,52 +30,17 @@ MAX_FILES, MAX_LESSONS = 50_000, 40
 DOCS = re.compile(r"(?i)(\.(mdx?|rst|adoc)|readme(\.txt)?|(^|/)docs?/.*\.(txt|html))$")
 CODE = re.compile(r"(\.(py|[ch](pp)?|cc|cu|rs|go|java|kt|[jt]sx?|jl|[rR]|rb|cs|swift|sh)|Makefile)$")
 SECRETIVE = re.compile(r"(?i)secret|credential|password|(^|/)(node_modules|site-packages)/")
-# The lengths stop a small model, which is held to the schema, from running on.
-SCHEMA = shape(
-    {"description": {"type": "string", "maxLength": 400}, "instructions": {"type": "string", "maxLength": 1600}}
-)
 
 
-class Writer:
-    """A model that writes skills."""
-
-    def __init__(self, model: str, base_url: str | None, tell: Callable[[str], None]) -> None:
-        try:
-            endpoint = connect(Role(model=model, base_url=base_url), 0)
-        except ValueError:
-            raise UsageError(
-                'Write --base-url in full and with no password, like "http://localhost:11434/v1".'
-            ) from None
-        self._notepad, self._secrets = Notepad(tell), Secrets([endpoint.key_name])
-        self._client = Client(endpoint, self._notepad, self._secrets)
-        self.label, self.room = endpoint.label, self._client.room // 2
-
-    def write(self, material: str, tools: Mapping[str, Tool]) -> tuple[str, str]:
-        """The skill's description and its body."""
-
-        def parse(reply: Json) -> tuple[str, str]:
-            description, body = line(text_of(reply.get("description")), 1024), reply.get("instructions")
-            if not (description and isinstance(body, str) and 0 < len(body.strip()) <= 20_000):
-                raise ValueError("give a description, and instructions as one text of at most 20,000 characters")
-            return self._secrets.redact(description), self._secrets.redact(body)
-
-        system = files("sapwood.agents.skills").joinpath("writing.md").read_text(encoding="utf-8")
-        brief, talk = self._secrets.redact(material[: self.room]), lambda: Conversation(self._notepad)
-        try:
-            return asyncio.run(structured(self._client, talk, system, brief.strip, lambda: SCHEMA, parse, tools))
-        except UnusableReplyError:
-            raise OutageError(f"{self.label} gave no usable skill, so nothing was written. Try another.") from None
-
-
-def build(source: Path, name: str | None, writer: Writer, *, force: bool) -> Json:
+def build(source: Path, name: str | None, teacher: Teacher, *, force: bool) -> Json:
     paths, roots = _visible_files(source)
     if not paths:
         raise UsageError(f"{source} holds no docs or code that may be read. Ignored and hidden files don't count.")
     marks = Marks(roots=roots, files=file_marks(filter(None, (path.read_bytes() for path in paths.values()))))
-    place, secrets = place_for(name or source.name, marks, force=force), Secrets()
+    place = place_for(name or source.name, marks, force=force)
 
     def text(path: str) -> str:
-        return secrets.redact(paths[path].read_text(encoding="utf-8", errors="replace"))
+        return teacher.secrets.redact(paths[path].read_text(encoding="utf-8", errors="replace"))
 
     async def read(path: str) -> str:
         if path not in paths:
@@ -91,32 +48,29 @@ def build(source: Path, name: str | None, writer: Writer, *, force: bool) -> Jso
         return clip(text(path), READ_CHARACTERS)
 
     order = sorted(paths, key=lambda path: (not DOCS.search(path), path.count("/"), "readme" not in path.lower(), path))
-    material = f"Write a skill for working with {source.name}.\n\nFiles: {line(some(order, 300), writer.room // 6)}"
-    material += "".join(f"\n\n--- The start of {path}\n{text(path)[: writer.room // 10]}" for path in order[:40])
-    description, body = writer.write(material, {"read": Tool("Read a listed file.", read, {"path": str})})
-    return save(place, description, body, f"the files of {source.name}, by {writer.label}", marks)
+    material = f"Write a skill for working with {source.name}.\n\nFiles: {line(some(order, 300), teacher.room // 6)}"
+    material += "".join(f"\n\n--- The start of {path}\n{text(path)[: teacher.room // 10]}" for path in order[:40])
+    description, body = teacher.skill(material, {"read": Tool("Read a listed file.", read, {"path": str})})
+    return save(place, description, body, f"the files of {source.name}, by {teacher.label}", marks)
 
 
 def _visible_files(source: Path) -> tuple[dict[str, Path], frozenset[str]]:
     """Its docs and code, less what git ignores or any task in or above it hides; and its first commits."""
     if any((place / ".git").exists() for place in (source, *source.parents)):
         repository = Repository(source)
-        listed = paths_in(repository.run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
         root, head = repository.root, repository.resolve("HEAD")
         roots = first_commits(repository, head) if head else frozenset()
+        unignored = paths_in(repository.run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
+        listed = [root / path for path in unignored]
     else:
-        root, roots, listed = source, frozenset(), []
-        for folder, inner, names in os.walk(source):
-            inner[:] = [each for each in inner if each[0] != "." and len(listed) <= MAX_FILES]
-            listed += [os.path.relpath(Path(folder, each), root) for each in names]
-    inside = [root / path for path in listed if (root / path).is_relative_to(source)]
+        root, roots, listed = source, frozenset(), list(islice(source.rglob("*"), MAX_FILES + 1))
+    inside = {path.relative_to(source).as_posix(): path for path in listed if path.is_relative_to(source)}
     if len(inside) > MAX_FILES:
         raise UsageError(f"{source} holds over {MAX_FILES:,} files. Give a smaller folder, such as its docs.")
-    hidden = _hidden_by_any_task(root, {folder for path in listed for folder in (root / path).parents}, listed)
-    shown = {path.relative_to(source).as_posix(): path for path in inside}
+    hidden = _hidden_by_any_task(root, listed)
     return {
         name: path
-        for name, path in shown.items()
+        for name, path in inside.items()
         if (DOCS.search(f"{source.name}/{name}") or CODE.search(name))
         and not (is_private(Path(name)) or SECRETIVE.search(name) or hidden(path))
         and os.path.realpath(path) == str(path)
@@ -125,19 +79,19 @@ def _visible_files(source: Path) -> tuple[dict[str, Path], frozenset[str]]:
     }, roots
 
 
-def _hidden_by_any_task(root: Path, folders: set[Path], listed: list[str]) -> Hidden:
+def _hidden_by_any_task(root: Path, listed: list[Path]) -> Hidden:
     """A sapwood.toml that can't be read is an error, since it may hide anything."""
     tasks = []
-    for folder in folders:
+    for folder in {folder for path in listed for folder in path.parents}:
         if (folder / TASK_FILE).exists():
             tasks.append((load_task(folder / TASK_FILE), folder))
         elif foreign := folder.is_dir() and recognise(folder):
             table = {key: value for key, value in foreign[1].items() if key != "new_files"}
             tasks.append((build_task({"direction": "maximize"} | table, {}, f"the task in {folder}"), folder))
     for path in listed:
-        if path.endswith(".toml") and Path(path).name != TASK_FILE:
+        if path.suffix == ".toml" and path.name != TASK_FILE:
             with suppress(UsageError):
-                tasks.append((load_task(root / path), root))
+                tasks.append((load_task(path), root))
     over: dict[Path, list[FileRules]] = {}
     for task, folder in tasks:
         reach = Path("/") if ".." in task.files.model_dump_json() else folder
@@ -145,7 +99,7 @@ def _hidden_by_any_task(root: Path, folders: set[Path], listed: list[str]) -> Hi
     return lambda path: any(rules.hidden(str(path)[1:]) for folder in path.parents for rules in over.get(folder, ()))
 
 
-def distil(stored: StoredRun, name: str | None, writer: Writer | None, *, force: bool) -> Json:
+def distil(stored: StoredRun, name: str | None, teacher: Teacher | None, *, force: bool) -> Json:
     """Only the tree is read, which holds what the run's agents saw: never a held-out score or output."""
     state, project = stored.state, stored_project(stored.root, stored.record, {})
     task, tree, repository = project.task, state.tree, project.repository
@@ -161,11 +115,11 @@ def distil(stored: StoredRun, name: str | None, writer: Writer | None, *, force:
     aim = f"{line(task.goal, 300)} Metric: {task.metric}, to {task.direction}."
     description = f"What earlier runs learned on this task: {aim}"
     body = "\n".join([f"From a run on: {line(task.goal, 100)}", *learned, *earlier[:MAX_LESSONS]])
-    if writer:
+    if teacher:
         asked = section("Write a skill for later runs on this task and others like it", [clip(task.goal, 2000), aim])
-        description, body = writer.write(asked + section("Evidence", learned) + section("Known before", earlier), {})
-    secrets = Secrets((task.coordinator.key_env, task.executor.key_env), task.sandbox.env)
-    source = f"run {state.id} of {home}, by {writer.label if writer else 'rule'}"
+        description, body = teacher.skill(asked + section("Evidence", learned) + section("Known before", earlier), {})
+    secrets = Secrets.of(task)
+    source = f"run {state.id} of {home}, by {teacher.label if teacher else 'rule'}"
     return save(place, secrets.redact(description), secrets.redact(body), source, marks)
 
 

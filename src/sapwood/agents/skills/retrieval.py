@@ -11,6 +11,7 @@ from sapwood.agents.skills.origin import Checkout, Marks, marks_of
 from sapwood.agents.skills.reading import Hidden, Skill, bundled_files, find_skills
 from sapwood.agents.skills.shelf import MAIN, Shelf, Shelved
 from sapwood.task.files import FileRules, is_junk
+from sapwood.task.formats.common import pattern
 from sapwood.task.model import Task
 from sapwood.task.secrets import Secrets
 
@@ -74,7 +75,7 @@ def hiding_own_skills(checkout: Checkout, rules: FileRules, baseline: str) -> Ta
     """For a benchmark: a skill made from the task and kept in its repository would be in every workspace."""
     task, root, marks = rules.task, checkout.root, marks_of(checkout, rules, baseline)
     own = {
-        "/" + re.sub(r"([][*?])", r"[\1]", os.path.relpath(skill.folder.resolve(), root / rules.folder))
+        pattern(os.path.relpath(skill.folder.resolve(), root / rules.folder))
         for skill in find_skills(root, rules.folder, hidden_by(root, rules), lambda _: None)
         if skill.folder.resolve().is_relative_to(root) and Marks.stored(skill.metadata).came_from(marks)
     }
