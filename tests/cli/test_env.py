@@ -8,6 +8,7 @@ import pytest
 import sapwood
 from sapwood.learn.judge import Problem, is_problem
 from sapwood.learn.judge_grader import matches
+from tests.cli.test_server import served, seven
 from tests.support.project import SECRET, Project
 from tests.support.server import Server, call, error
 
@@ -142,6 +143,14 @@ def test_check_admits_an_ordinary_task_and_says_why_not(tmp_path):
     assert "SyntaxError" in rows["broken"]["reason"]
     assert "eval.py is protected" in rows["cheat"]["reason"]
     assert "names no reference" in rows["none"]["reason"]
+
+
+def test_check_reaches_the_evaluators_model_server_and_counts_its_tokens(tmp_path):
+    with Server(seven) as server:
+        project = served(tmp_path, server.url, files={"reference": "best"})
+        project.write({"best/solution.py": "VALUE = 3\n"})
+        [row] = project.json("env", "check", ".")["environments"]
+    assert (row["baseline"], row["reference"], row["tokens"]) == (7, 21, server.tokens)
 
 
 PRODUCE = """\

@@ -129,7 +129,7 @@ def _batch(paths: list[Path], work: Callable[[Path], Json], progress: Progress) 
             if not path.is_dir():
                 raise UsageError(f"{path} is not a folder. Unpack or clone it first.")
             found = work(path)
-            shown = ("folder", "split", "baseline", "reference", "gain", "notes")
+            shown = ("folder", "split", "baseline", "reference", "gain", "notes", "tokens")
             row |= {"admitted": True} | {key: found[key] for key in shown if key in found}
         except (SapwoodError, OSError) as error:
             row["reason"] = str(error)

@@ -79,7 +79,8 @@ def _verdicts(found: dict[str, Any], as_json: bool) -> None:
         if not row["admitted"]:
             return f"REJECTED {row['folder']}: " + str(row["reason"]).replace("\n", "\n    ")
         scores = f"baseline {number(row['baseline'])}, reference {number(row['reference'])} on {row['split']}."
-        return " ".join([f"admitted {row['folder']}: {scores}", *row["notes"]])
+        spent = [f"Its evaluations took {row['tokens']:,} tokens."] if row["tokens"] else []
+        return " ".join([f"admitted {row['folder']}: {scores}", *spent, *row["notes"]])
 
     show(found, as_json, lambda _: "\n".join(map(verdict, found["environments"])))
     if not found["ok"]:

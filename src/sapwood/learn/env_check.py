@@ -16,6 +16,7 @@ from sapwood.lab.checkout import check_patterns, commit_checkout, lay_out
 from sapwood.lab.evaluator import Evaluator, Reading
 from sapwood.lab.git import path_list
 from sapwood.lab.site import Project
+from sapwood.search.budget import Spend
 from sapwood.search.gate import Gate, Sample
 from sapwood.store.record import Json
 from sapwood.store.runs import Runs
@@ -74,14 +75,14 @@ async def _measure(project: Project, baseline: str, reference: str, pass_fail: b
     evaluate, tree_of = project.task.evaluate, project.repository.tree_of
     if tree_of(baseline) == tree_of(reference):
         raise BrokenReferenceError("No headroom: the reference is the same code as the baseline.")
-    gate, last = Gate(maximize=project.task.maximize), evaluate.report_split
+    gate, last, spent = Gate(maximize=project.task.maximize), evaluate.report_split, Spend()
     readings: defaultdict[tuple[str, str], list[Reading]] = defaultdict(list)
     async with scratch_pool(project, baseline) as pool:
         evaluator = Evaluator(pool, baseline)
 
         async def look(commit: str, split: str, seed: int) -> Sample:
             habits = next((each.habits for each in readings[baseline, split]), None)
-            reading = await evaluator.measure(commit, split, seed, habits)
+            reading = await evaluator.measure(commit, split, seed, habits, spent.add)
             if reading.failure and commit == baseline:
                 raise UsageError(explain_baseline(reading, pool.site))
             if reading.failure:
@@ -123,4 +124,4 @@ async def _measure(project: Project, baseline: str, reference: str, pass_fail: b
     noise = gate.noise(last) or 0.0
     timed = bool(noise or TIMING.search(project.task.metric)) if evaluate.timed is None else evaluate.timed
     found = {"split": last, "baseline": low, "reference": high, "gain": asdict(gain)}
-    return found | {"notes": notes, "noise": noise, "timed": timed}
+    return found | {"notes": notes, "noise": noise, "timed": timed, "tokens": spent.tokens}

@@ -79,9 +79,9 @@ class Compiler:
         return self._teach_reference(teacher, place, place / REFERENCE, pass_fail=not problem.objective)
 
     def _from_code(self, source: Path, place: Path) -> Json:
-        listing = ("--work-tree", str(source), "ls-files", "-z", "--others", "--exclude-standard")
+        untracked = ("--work-tree", str(source), "ls-files", "-z", "--others", "--exclude-standard")
         # To the new, empty repository, every file of the source is untracked.
-        paths = paths_in(Repository(place).run(*listing))
+        paths = paths_in(Repository(place).run(*untracked))
         paths = [path for path in paths if not (is_junk(path) or is_secret(path) or path.endswith("/"))]
         refuse_stray_links(source, (source / path for path in paths))
         for path in paths:
