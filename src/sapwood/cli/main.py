@@ -40,7 +40,7 @@ def cli() -> None:
 @search_flags
 @json_flag
 def demo(name: str, as_json: bool, **settings: Any) -> None:
-    """Run a bundled example, with no key: classifier or speedup."""
+    """Run a bundled example. The default needs no key or model."""
     drive(sapwood.demo, as_json, name=name, **settings)
 
 
