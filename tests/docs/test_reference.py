@@ -4,6 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
+import click
 import pytest
 
 from sapwood.cli.main import cli
@@ -11,7 +12,7 @@ from sapwood.task.load import build_task, known_keys
 from sapwood.task.model import BudgetSection, ResourcesSection, SearchSection
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def first_column(page, pattern):
@@ -28,6 +29,46 @@ def test_every_command_is_documented_and_each_budget_or_search_key_has_a_flag():
     assert first_column("commands.md", r"sapwood (\w+)") == set(cli.commands)
     keys = {key for section in (BudgetSection, SearchSection, ResourcesSection) for key in section.model_fields}
     assert keys - {"episode"} <= {flag.name for flag in cli.commands["run"].params}
+
+
+def commands(group=cli, prefix=""):
+    for name, command in group.commands.items():
+        yield prefix + name, command
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{name} ")
+
+
+def options(command):
+    """Each option's spellings."""
+    return [{*each.opts, *each.secondary_opts} for each in command.params if isinstance(each, click.Option)]
+
+
+def test_every_flag_is_documented_and_no_other():
+    listed = {}
+    table = (ROOT / "docs/commands.md").read_text().partition("## Flags")[2].partition("\n## ")[0]
+    for names, cell in re.findall(r"^\| (.+?) \| (.+) \|$", table, re.MULTILINE):
+        flags = set(re.findall(r"--[\w-]+", cell)).union(*map(listed.get, re.findall(r"[A-Z]+", cell)))
+        listed |= dict.fromkeys(names.split(", "), flags)
+    for name, command in commands():
+        real, said = [each for each in options(command) if each != {"--json"}], listed.get(name, set())
+        assert said <= set().union(*real) and all(each & said for each in real), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_in_the_docs_use_real_flags(page):
+    known = dict(commands())
+    for first, second, rest in re.findall(r"(?:^|`)sapwood ([a-z]+) ?([a-z]*)([^`#|\n]*)", page.read_text(), re.M):
+        command = known.get(f"{first} {second}") or known[first]
+        used = re.findall(r"(?<!\S)--?[a-z][\w-]*", re.sub(r"\".*?\"|'.*?'", "", rest))
+        assert set(used) <= {"--help"}.union(*options(command)), f"{first} {second}{rest}"
+
+
+def test_the_table_of_methods_names_real_modules_and_tests():
+    rows = re.findall(r"\| `([\w/.]+)` \| `(\w+)` \|", (ROOT / "docs/methods.md").read_text())
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
+    assert len(rows) > 20
+    for module, test in rows:
+        assert (ROOT / "src/sapwood" / module).exists() and f"def test_{test}" in tests, (module, test)
 
 
 def test_the_readmes_task_is_valid():
