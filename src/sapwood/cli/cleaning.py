@@ -26,7 +26,8 @@ def clean(as_json: bool, **choices: Any) -> None:
 
 
 def _receipt(found: Any) -> str:
-    freed, removed = ("Would free", "Would remove") if found["dry_run"] else ("Freed", "Removed")
+    verbs = ("Would free", "Would remove", "Would keep") if found["dry_run"] else ("Freed", "Removed", "Kept")
+    freed, removed, kept = verbs
     lines = [f"{freed} {_size(found['removed'])}:" if found["removed"] else "Nothing to free."]
     lines += [f"  {_size([each]):>10}  {each['kind']:<10}  {each['path']}" for each in found["removed"]]
     if found["runs"]:
@@ -34,12 +35,12 @@ def _receipt(found: Any) -> str:
         lines.append("Git frees their attempts' commits in time, with `git gc`.")
     for each in found["branches"]:
         branch = f"{each['branch']} ({each['commit'][:12]})"
-        lines.append(f"Kept {branch}: {each['kept']}." if each["kept"] else f"{removed} {branch}.")
+        lines.append(f"{kept} {branch}: {each['kept']}." if each["kept"] else f"{removed} {branch}.")
     if live := [each["run"] for each in found["left"] if each["live"]]:
         lines.append(f"In use, so left alone: {some(live)}.")
     if ended := [each for each in found["left"] if not each["live"]]:
         lines.append(
-            f"Kept {count(len(ended), 'run')}, in {_size(ended)}. To remove runs, add --run ID, --older-than 30d or "
+            f"{kept} {count(len(ended), 'run')}, in {_size(ended)}. To remove runs, add --run ID, --older-than 30d or "
             "--keep 5; their winning branches stay unless you add --branches."
         )
         if any(each["run"].startswith("compare-") for each in ended):

@@ -12,7 +12,7 @@ from sapwood.engine.clean_refs import Refs
 from sapwood.errors import UsageError
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.store.record import FILE, Json, Record
-from sapwood.store.runs import BATCH, SCRATCH, STATE_FOLDER, Runs, is_live, owning
+from sapwood.store.runs import BATCH, SCRATCH, STATE_FOLDER, Runs, is_live, owning, pick
 from sapwood.store.state import COMPARED, fold
 from sapwood.text import some
 
@@ -50,24 +50,17 @@ def find_runs(root: Path) -> list[Found]:
 
 
 def named(runs: list[Found], names: Sequence[str]) -> list[Found]:
-    chosen = []
-    for name in names:
-        start = name.removeprefix("sapwood/")
-        matches = [run for run in runs if start and run.id.startswith(start)]
-        if len(matches) != 1:
-            listed = some([run.id for run in matches or runs][::-1]) or "none"
-            what = "Several runs begin with" if matches else "There is no run"
-            raise UsageError(f"{what} {name!r}, so nothing was removed. The latest are: {listed}.")
-        if matches[0].live:
-            raise UsageError(f"Run {matches[0].id} is in use, so nothing was removed. `sapwood stop` ends it.")
-        chosen += matches
+    ids = {pick(name, [run.id for run in runs]) for name in names}
+    chosen = [run for run in runs if run.id in ids]
+    if live := [run.id for run in chosen if run.live]:
+        raise UsageError(f"Run {some(live)} is in use, so nothing was removed. `sapwood stop` ends a run.")
     return chosen
 
 
 def old(runs: list[Found], keep: int, age: float, *, compared: bool) -> list[Found]:
     """A comparison's many runs never push the user's own out, since the two kinds are counted apart."""
     kind = [run for run in runs if run.id.startswith(COMPARED) == compared and not run.live]
-    kind.sort(key=lambda run: (run.recorded, run.used), reverse=True)
+    kind.sort(key=lambda run: (run.recorded, run.used, run.id), reverse=True)
     return [run for run in kind[keep:] if run.used <= time.time() - age]
 
 

@@ -60,11 +60,7 @@ class Runs:
         ids = self.ids(compared=(run or "").startswith(COMPARED))
         if not ids:
             raise UsageError(f"There is no run in {self.root} yet. Start one with `sapwood run`.")
-        matches = [each for each in ids if each.startswith(run.removeprefix("sapwood/"))] if run else ids[-1:]
-        if len(matches) != 1:
-            what = "Several runs begin with" if matches else "There is no run"
-            raise UsageError(f"{what} {run!r}. The latest are: {some((matches or ids)[::-1])}.")
-        return self.folder / matches[0]
+        return self.folder / (pick(run, ids) if run else ids[-1])
 
     def open(self, run: str | None = None) -> StoredRun:
         folder = self.find(run)
@@ -108,6 +104,16 @@ class Runs:
             record.add_event("created", {"id": run, "created": now.isoformat(timespec="seconds"), **facts})
             record.commit()
         return draft.rename(self.folder / run)
+
+
+def pick(name: str, ids: list[str]) -> str:
+    """The one run whose id or branch begins so."""
+    start = name.removeprefix("sapwood/")
+    matches = [each for each in ids if start and each.startswith(start)]
+    if len(matches) != 1:
+        what = "Several runs begin with" if matches else "There is no run"
+        raise UsageError(f"{what} {name!r}. The latest are: {some((matches or ids)[::-1]) or 'none'}.")
+    return matches[0]
 
 
 @contextmanager

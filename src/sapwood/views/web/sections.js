@@ -76,7 +76,7 @@ function drawResearch() {
 
 function findingView({ answer, trust, accepted, evidence }) {
   const cite = ({ source, link }) => (link ? h("a", { href: link, target: "_blank", rel: "noopener noreferrer" }, link) : source);
-  return [h("p", answer), h(accepted ? "p.quiet" : "p.warning", trust), evidence.map((each) => h("p.citation", h("q", each.quote), h("cite", cite(each))))];
+  return [h(accepted ? "p.quiet" : "p.warning", trust), h("p", answer), evidence.map((each) => h("p.citation", h("q", each.quote), h("cite", cite(each))))];
 }
 
 function drawSpend() {
