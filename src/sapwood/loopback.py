@@ -4,16 +4,17 @@ import asyncio
 import json
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from secrets import compare_digest, token_hex
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import h11
 import httpx2
 
 from sapwood.text import line
 
+T = TypeVar("T")
 Json = dict[str, Any]
 MAX_REQUEST_BYTES = 64 * 10**6
 RETRIES, LONGEST_PAUSE, SILENT_SECONDS = 6, 300, 900
@@ -69,7 +70,7 @@ class Reply:
         """The seconds to wait before trying this failed request again, or None if that is no use."""
         asked = self.headers.get("retry-after", "")
         seconds = int(asked) if asked.isdecimal() else 1 << failures
-        passing = self.status in (200, 408, 429) or self.status >= 500
+        passing = self.status in (200, 408, 409, 429, 500) or self.status > 501
         return seconds if passing and failures < RETRIES and seconds <= LONGEST_PAUSE else None
 
     def __str__(self) -> str:
@@ -78,15 +79,36 @@ class Reply:
 
 
 class StandIn:
+    """Answers one command's requests."""
+
     def __init__(self, answer: Callable[[Request], Awaitable[Reply]]) -> None:
         self._answer = answer
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.port: int = self.listener.getsockname()[1]
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port: int = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         # It also keeps the machine's other processes out.
         self.dummy_key = token_hex(16)
+        self._error: Exception | None = None
 
-    async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def serving(self) -> AbstractAsyncContextManager[None]:
+        return serving(self._listener, self._attend)
+
+    async def host(self, command: Awaitable[T]) -> T:
+        """Wait for the command, or raise what it was aborted with."""
+        self._running = running = asyncio.ensure_future(command)
+        await asyncio.gather(running, return_exceptions=True)
+        if self._error:
+            raise self._error
+        return running.result()
+
+    async def abort(self, error: Exception) -> Reply:
+        """End the command. It gets no reply that it could act on: this waits until serving ends."""
+        if not self._error:
+            self._error = error
+            self._running.cancel()
+        return await asyncio.Future()
+
+    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         http = h11.Connection(h11.SERVER)
 
         async def events() -> AsyncIterator[Any]:
@@ -112,6 +134,8 @@ class StandIn:
     async def _admit(self, head: h11.Request, body: bytes, abandoned: Callable[[], bool]) -> Reply:
         given = dict(head.headers)
         key = given.get(b"x-api-key") or given.get(b"authorization", b"").removeprefix(b"Bearer ")
+        if self._error:
+            return await self.abort(self._error)
         if not compare_digest(key, self.dummy_key.encode()):
             return Reply.refusal(403, "Send the key that Sapwood put in this command's environment.")
         if len(body) > MAX_REQUEST_BYTES:

@@ -79,7 +79,7 @@ def test_openai_itself_is_spoken_to_in_its_responses_protocol(tmp_path, monkeypa
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
         run = sapwood.run(repo=Project(tmp_path).root, model="openai:gpt-5", attempts=1)
-    assert {request.path for request in server.requests} == {"/v1/responses"}
+    assert {(request.path, request.body["store"]) for request in server.requests} == {("/v1/responses", False)}
     assert (run["best"]["dev"], run["spent"]["tokens"]) == (11, server.tokens)
 
 
@@ -178,6 +178,33 @@ def test_a_refusal_for_length_compacts_and_goes_on(tmp_path):
 
     with Server(Narrow()) as server:
         assert Project(tmp_path).run(*server.flags, "--attempts", 1)["best"]["dev"] == 5
+
+
+def test_a_window_too_small_for_the_brief_is_remembered_by_the_resume(tmp_path):
+    project, researcher = Project(tmp_path, {"solution.py": "VALUE = 1\n" + "# Words.\n" * 400}), WithoutTools(True)
+
+    def narrow(request):
+        too_long = request.role == "coordinator" and "tools" not in request.body and "# Words." in request.raw
+        return error(400, "The request exceeds the available context size.") if too_long else researcher(request)
+
+    with Server(narrow) as server:
+        project.set_task(coordinator={"model": "m", "base_url": server.url}, executor={"agent": "tune"})
+        assert "A resume sends shorter briefs" in project.run("--attempts", 1, code=1)["error"]
+        assert project.json("resume")["spent"]["attempts"] == 1
+
+
+@pytest.mark.parametrize("ending", ["content_filter", "length"])
+def test_replies_that_are_withheld_or_cut_off_do_not_cost_a_model_its_tools(tmp_path, ending):
+    choice = {"index": 0, "message": {"role": "assistant", "content": None}, "finish_reason": ending}
+    empty = Reply(
+        raw=json.dumps({"id": "1", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]})
+    )
+    researcher, steps = Researcher(), iter([empty, empty, edit(5), Reply("Done.")])
+    researcher.executor = lambda request: next(steps)
+    with Server(researcher) as server:
+        project = Project(tmp_path, ideas=["Idea"])
+        project.set_task(executor={"command": None, "model": "m", "base_url": server.url})
+        assert project.run("--attempts", 1)["best"]["dev"] == 5
 
 
 def test_the_coordinator_can_read_code_and_dev_logs_but_nothing_hidden(tmp_path):
@@ -281,7 +308,7 @@ def test_doctor_checks_everything_with_one_request(tmp_path):
         "baseline",
         "agents",
     ]
-    assert found["ok"] and len(server.requests) == 1
+    assert found["ok"] and [request.body["max_tokens"] for request in server.requests] == [16]
 
 
 def test_a_coordinator_that_prunes_all_that_it_is_offered_cannot_think_for_ever(tmp_path):

@@ -198,10 +198,10 @@ def test_a_server_that_fails_every_request_is_an_outage(status):
         through_relay(lambda _: error(status), chat())
 
 
-@pytest.mark.parametrize("status", [400, 500])
-def test_a_request_that_alone_is_rejected_is_the_commands_own_problem(status):
-    refusal, _, _ = through_relay(lambda each: error(status) if "Hello" in each.raw else seven(each), chat())
-    assert refusal.status_code == status
+@pytest.mark.parametrize(("status", "tries"), [(400, 1), (500, 7), (501, 1)])
+def test_a_request_that_alone_is_rejected_is_the_commands_own_problem(status, tries):
+    refusal, requests, _ = through_relay(lambda each: error(status) if "Hello" in each.raw else seven(each), chat())
+    assert (refusal.status_code, sum("Hello" in each.raw for each in requests)) == (status, tries)
 
 
 def test_a_silent_server_is_an_outage_though_the_command_gave_up_and_went_on(monkeypatch):

@@ -105,7 +105,8 @@ def test_timed_evaluations_find_every_agent_still(agent, tmp_path):
             time.sleep(0.2)
         run = json.loads(process.communicate()[0])
     assert sorted(node["dev"] for node in tried(run)) == [2, 3]
-    assert set(states) == {"T"}
+    # A shell that is caught in vfork waits, as D, for its stopped child.
+    assert set(states) - {"D"} == {"T"}
     assert run["spent"]["tokens"] == server.tokens
 
 

@@ -15,12 +15,11 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from sapwood.agents.prices import CHARACTERS_PER_TOKEN, tokens_in
 from sapwood.agents.providers import Endpoint
 from sapwood.agents.roles import Books
 from sapwood.agents.transcript import Conversation, Message, context_of, offered, size
 from sapwood.errors import OutageError
-from sapwood.search.budget import Spend
+from sapwood.search.budget import CHARACTERS_PER_TOKEN, Spend
 from sapwood.task.secrets import Secrets
 from sapwood.text import line
 
@@ -43,7 +42,9 @@ class Client:
         self._secrets = secrets
         self._has_answered = False
         window = endpoint.model.context_window
-        self.room = min(CONTEXT_CHARACTERS, int(window * 0.6 * CHARACTERS_PER_TOKEN) if window else CONTEXT_CHARACTERS)
+        learned = (re.fullmatch(rf"{re.escape(endpoint.label)} takes (\d+) characters", fact) for fact in books.facts)
+        rooms = [int(found[1]) for found in learned if found] + [CONTEXT_CHARACTERS]
+        self.room = min(*rooms, int(window * 0.6 * CHARACTERS_PER_TOKEN) if window else CONTEXT_CHARACTERS)
 
     @property
     def calls_tools(self) -> bool:
@@ -84,9 +85,7 @@ class Client:
                 if isinstance(error, faults.ModelContextWindowExceededError) or (
                     status in (400, 413) and TOO_LONG.search(said)
                 ):
-                    self.room = min(self.room, size(context_of(conversation.messages)) * 2 // 3)
-                    if not conversation.compact(self.room):
-                        raise self._outage(f"its context window is too small for the brief: {said}") from None
+                    self._make_room(conversation, said)
                     continue
                 rejected = status in (400, 404, 422, 501) or isinstance(error, faults.UserError)
                 if tools and (rejected or status == 500) and REFUSES_TOOLS.search(said):
@@ -97,8 +96,15 @@ class Client:
                 failures += 1
                 await self._wait_or_stop(error, status, said, failures)
 
+    def _make_room(self, conversation: Conversation, said: str) -> None:
+        self.room = min(self.room, size(context_of(conversation.messages)) * 2 // 3)
+        self.learn(f"takes {self.room} characters")
+        if not conversation.compact(self.room):
+            fix = "A resume sends shorter briefs, as far as the task allows. Better, give the model a larger window."
+            raise self._outage(f"its context window is too small for the brief: {said}\n{fix}") from None
+
     async def _wait_or_stop(self, error: Exception, status: int | None, said: str, failures: int) -> None:
-        if status in (401, 403) or isinstance(error, faults.ModelAuthenticationError):
+        if isinstance(error, faults.ModelAuthenticationError):
             raise self._outage(f"it refused the key ({status}). Check {self.endpoint.key_name}. {said}")
         what = f"{f'HTTP {status}' if status else type(error).__name__}: {said}"
         final = isinstance(error, faults.ModelQuotaExceededError | faults.UserError)
@@ -138,7 +144,7 @@ class Client:
         if limit and self.endpoint.on_this_machine:
             settings["max_tokens"] = limit
         sent = size(context) + sum(len(json.dumps(tool.parameters_json_schema)) + 100 for tool in tools)
-        estimate = self.endpoint.tariff.spend(tokens_in(sent), 0, estimated=True)
+        estimate = self.endpoint.tariff.estimate(sent)
         async with self.books.computing() if self.endpoint.on_this_machine else nullcontext():
             reservation = conversation.account.reserve(estimate)
             try:
@@ -155,15 +161,14 @@ class Client:
                     conversation.account.settle(reservation, Spend(requests=1))
                 raise
         self._has_answered = True
-        message = self._record(conversation, response, tools)
-        usage = response.usage
-        if usage.input_tokens or usage.output_tokens:
-            cached = (usage.cache_read_tokens, usage.cache_write_tokens)
-            actual = self.endpoint.tariff.spend(usage.input_tokens, usage.output_tokens, *cached)
-        else:
-            actual = self.endpoint.tariff.spend(estimate.input_tokens, tokens_in(size([message])), estimated=True)
-        conversation.account.settle(reservation, actual)
-        return message
+        usage, tariff = response.usage, self.endpoint.tariff
+        said = (response.text or "") + "".join(call.args_as_json_str() for call in response.tool_calls)
+        counted = usage.input_tokens or usage.output_tokens
+        conversation.account.settle(reservation, tariff.spend(usage) if counted else tariff.estimate(sent, len(said)))
+        # This says nothing of the hypothesis, nor of whether the model can call tools.
+        if not said and response.finish_reason in ("error", "content_filter"):
+            raise faults.UnexpectedModelBehavior(f"the provider withheld its reply ({response.finish_reason})")
+        return self._record(conversation, response, tools)
 
     def _record(
         self, conversation: Conversation, response: native.ModelResponse, tools: list[ToolDefinition]
@@ -189,10 +194,8 @@ class Client:
         return conversation.reply(redact(response.text or ""), given, **fields)
 
 
-def _unreachable(error: BaseException | None) -> bool:
-    while error and not type(error).__name__.startswith(("ConnectError", "ConnectTimeout")):
-        error = error.__cause__
-    return error is not None
+def _unreachable(error: Exception) -> bool:
+    return isinstance(error, faults.ModelConnectionError) and error.phase in ("pool", "connect")
 
 
 def _to_native(context: list[Message]) -> list[native.ModelMessage]:

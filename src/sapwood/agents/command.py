@@ -121,12 +121,8 @@ class CommandAgent:
     def _spend(self, usage: Any) -> Spend:
         given = (usage.get(name) if isinstance(usage, dict) else 0 for name in ("input_tokens", "output_tokens"))
         sent, received = (int(n) if isinstance(n, int | float) and 0 < n < 1e12 else 0 for n in given)
-        spend = Spend(requests=1, input_tokens=sent, output_tokens=received)
-        if price := self._role.price:
-            spend.usd = price.of(sent, received)
-        else:
-            spend.unpriced_tokens = spend.tokens
-        return spend
+        usd = self._role.price.of(sent, received) if self._role.price else None
+        return Spend.of_request(sent, received, 0, usd, estimated=False)
 
     def _outage(self, role: str, printed: Printed) -> OutageError:
         return OutageError(

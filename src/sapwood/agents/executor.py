@@ -15,6 +15,7 @@ from sapwood.text import clip
 PATIENT_TURNS, LAST_TURN = 40, 45
 MAX_NUDGES = 2
 CHANGING_TOOLS = ("shell", "edit")
+NO_ROUNDS = "No rounds are left. Give your report."
 
 
 class ModelExecutor:
@@ -33,13 +34,7 @@ class ModelExecutor:
     async def _with_tools(self, bench: Bench) -> Report:
         task, client, node = self._task, self._client, bench.node
         conversation = Conversation(client.books.open("executor", node.id, "tools"))
-        conversation.begin(
-            briefs.prompt("executor", rounds=task.search.rounds),
-            briefs.task_brief(task, bench)
-            + bench.skills.brief()
-            + briefs.code(bench, 4_000)
-            + briefs.assignment(task, bench.tree, node).strip(),
-        )
+        conversation.begin(briefs.prompt("executor", rounds=task.search.rounds), executor_brief(task, bench))
         tools = _tools(bench)
         reply = await _catch_up(conversation, tools, bench)
         idle_turns = nudges = overtime = 0
@@ -49,7 +44,7 @@ class ModelExecutor:
                 worked = any("tool_calls" in message for message in conversation.messages)
                 if nudges >= MAX_NUDGES or (worked and reply["content"] and not reply.get("cut_off")):
                     return report_in(reply["content"])
-                if not worked and (nudges or "```" in reply["content"]):
+                if not (worked or reply.get("cut_off")) and (nudges or "```" in reply["content"]):
                     client.give_up_tools()
                 nudges += 1
                 cut = "Your reply was cut off; be briefer. " * reply.get("cut_off", False)
@@ -66,12 +61,17 @@ class ModelExecutor:
             reply = None
 
 
+def executor_brief(task: Task, bench: Bench) -> str:
+    stable = briefs.task_brief(task, bench) + bench.skills.brief()
+    return stable + briefs.code(bench, 4_000) + briefs.assignment(task, bench.tree, bench.node).strip()
+
+
 async def _answer_calls(conversation: Conversation, tools: dict[str, Tool], bench: Bench, reply: Message) -> None:
     at = next(index for index, message in enumerate(conversation.messages) if message is reply)
     answered = sum(message["role"] == "tool" for message in conversation.messages[at:])
     for call in reply["tool_calls"][answered:]:
         rounds = len(bench.node.rounds)
-        result = await answer(tools, call) if bench.rounds_left else "No rounds are left. Give your report."
+        result = await answer(tools, call) if bench.rounds_left else NO_ROUNDS
         mark = {"round": rounds + 1} if len(bench.node.rounds) > rounds else {}
         conversation.say("tool", result, tool_call_id=call["id"], **mark)
 

@@ -1,13 +1,12 @@
 """What a request costs."""
 
 from dataclasses import dataclass
+from typing import Any
 
-import genai_prices
+from genai_prices import Usage, calc_price
 
-from sapwood.search.budget import Spend
+from sapwood.search.budget import Spend, tokens_in
 from sapwood.task.model import Price
-
-CHARACTERS_PER_TOKEN = 3.5
 
 
 @dataclass(frozen=True)
@@ -18,27 +17,28 @@ class Tariff:
     provider: str
     model: str
 
-    def dollars(self, sent: int, received: int, cached: int = 0, written: int = 0) -> float | None:
+    def dollars(self, sent: int, received: int) -> float | None:
+        return self._cost(Usage(input_tokens=sent, output_tokens=received))
+
+    def estimate(self, characters_sent: int, characters_received: int = 0) -> Spend:
+        sent, received = tokens_in(characters_sent), tokens_in(characters_received)
+        return Spend.of_request(sent, received, 0, self.dollars(sent, received), estimated=True)
+
+    def spend(self, usage: Any) -> Spend:
+        """`usage` is pydantic-ai's or genai-prices', whole: a cache write's price depends on how long it is kept."""
+        sent, received = usage.input_tokens, usage.output_tokens
+        try:
+            usd = self._cost(usage)
+        except ValueError:  # Its parts add up to more than its total.
+            usd = self.dollars(sent, received)
+        return Spend.of_request(sent, received, usage.cache_read_tokens, usd, estimated=False)
+
+    def _cost(self, usage: Any) -> float | None:
         if self.price:
-            return self.price.of(sent, received, cached)
+            return self.price.of(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens)
         if not self.provider:
             return None
-        usage = genai_prices.Usage(
-            input_tokens=max(sent, cached + written),
-            output_tokens=received,
-            cache_read_tokens=cached,
-            cache_write_tokens=written,
-        )
         try:
-            return float(genai_prices.calc_price(usage, self.model, provider_id=self.provider).total_price)
+            return float(calc_price(usage, self.model, provider_id=self.provider).total_price)
         except LookupError:
             return None
-
-    def spend(self, sent: int, received: int, cached: int = 0, written: int = 0, *, estimated: bool = False) -> Spend:
-        return Spend.of_request(
-            sent, received, cached, self.dollars(sent, received, cached, written), estimated=estimated
-        )
-
-
-def tokens_in(characters: int) -> int:
-    return round(characters / CHARACTERS_PER_TOKEN)

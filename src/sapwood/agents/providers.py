@@ -34,7 +34,7 @@ class Endpoint:
     provider: str
     key_name: str
     on_this_machine: bool
-    price: Price | None
+    tariff: Tariff
 
     async def greet(self, secrets: Secrets) -> None:
         settings = ModelSettings(max_tokens=16, max_retries=0, request_timeout=120)
@@ -43,12 +43,8 @@ class Endpoint:
         except (AgentRunError, UserError) as error:
             raise OutageError(secrets.redact(f"The model {self.label} does not answer: {error}")) from None
 
-    def dollars(self, input_tokens: int, output_tokens: int, cached: int = 0, cache_writes: int = 0) -> float | None:
-        return self.tariff.dollars(input_tokens, output_tokens, cached, cache_writes)
-
-    @property
-    def tariff(self) -> Tariff:
-        return Tariff(self.price, self.provider * (self.provider in KEYS), self.model.model_name)
+    def dollars(self, sent: int, received: int) -> float | None:
+        return self.tariff.dollars(sent, received)
 
 
 def connect(role: Role, seed: int) -> Endpoint:
@@ -57,8 +53,8 @@ def connect(role: Role, seed: int) -> Endpoint:
     if provider == "local":
         from sapwood.agents.local import DEFAULT_MODEL, local_model
 
-        free = Price(input=0, output=0)
-        return Endpoint(local_model(name or DEFAULT_MODEL, seed), role.model, provider, "", True, role.price or free)
+        tariff = Tariff(role.price or Price(input=0, output=0), "", name)
+        return Endpoint(local_model(name or DEFAULT_MODEL, seed), role.model, provider, "", True, tariff)
     if provider not in PROVIDERS and role.base_url:
         provider, name = "", role.model
     elif provider not in PROVIDERS or not name:
@@ -79,10 +75,11 @@ def connect(role: Role, seed: int) -> Endpoint:
         )
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"{key_name} holds a character that no API key has. Copy the key again.")
-    return Endpoint(_model(provider, name, url, key or "none"), role.model, provider, key_name, nearby, role.price)
+    model = _model(provider, name, url, key or "none", nearby=nearby)
+    return Endpoint(model, role.model, provider, key_name, nearby, Tariff(role.price, provider, name))
 
 
-def _model(provider: str, name: str, url: str | None, key: str) -> Model:
+def _model(provider: str, name: str, url: str | None, key: str, *, nearby: bool) -> Model:
     if provider == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -95,9 +92,14 @@ def _model(provider: str, name: str, url: str | None, key: str) -> Model:
         from pydantic_ai.providers.google import GoogleProvider
 
         return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=url))
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    # OpenAI itself keeps a model's reasoning between tool calls only in its Responses API.
-    kind = OpenAIChatModel if url else OpenAIResponsesModel
-    return kind(name, provider=OpenAIProvider(api_key=key, base_url=url))
+    openai = OpenAIProvider(api_key=key, base_url=url)
+    if not url:
+        # Only this API keeps a model's reasoning between tool calls. By default it stores each request for a month.
+        return OpenAIResponsesModel(name, provider=openai, settings=OpenAIResponsesModelSettings(openai_store=False))
+    # Ollama ignores OpenAI's newer name for max_tokens.
+    profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=bool(provider) or not nearby)
+    return OpenAIChatModel(name, provider=openai, profile=profile)

@@ -4,11 +4,11 @@ import re
 
 from sapwood.agents import briefs
 from sapwood.agents.client import Client
-from sapwood.agents.prices import CHARACTERS_PER_TOKEN
 from sapwood.agents.roles import Bench, RefusedError, Report
 from sapwood.agents.skills.shelf import SMALL_ROOM
 from sapwood.agents.transcript import Conversation, Message
 from sapwood.errors import OutageError
+from sapwood.search.budget import CHARACTERS_PER_TOKEN
 from sapwood.task.model import Task
 from sapwood.text import clip, count, likeness, line, number
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.sandbox import Outcome
-from sapwood.loopback import UNREACHED, Json, Reply, Request, StandIn, new_client, post, refuse_hosted_tools, serving
+from sapwood.loopback import UNREACHED, Json, Reply, Request, StandIn, new_client, post, refuse_hosted_tools
 from sapwood.search.budget import Spend, tokens_in
 from sapwood.task.model import Server
 
@@ -28,25 +28,21 @@ class Relay:
         self._server, self._charge, self._key = server, charge, _key_of(server)
         self.known_up = known_up
         self._client = new_client()
-        self._errors: list[Exception] = []
+        self._stand_in = StandIn(self._answer)
         # The latest failure that a request had to wait out, and whether a caller went without its answer.
         self._delay: Reply | None = None
         self._unanswered = False
 
     async def run(self, command: Callable[..., Awaitable[Outcome]], env: dict[str, str]) -> Outcome:
-        stand_in = StandIn(self._answer)
-        env = env | {
+        stand_in = self._stand_in
+        ours = {
             "OPENAI_BASE_URL": f"{stand_in.url}/v1",
             "OPENAI_MODEL": self._server.model,
             "OPENAI_API_KEY": stand_in.dummy_key,
         }
         async with self._client:
-            async with serving(stand_in.listener, stand_in.attend):
-                self._running = asyncio.ensure_future(command(env=env, port=stand_in.port))
-                await asyncio.gather(self._running, return_exceptions=True)
-            if self._errors:
-                raise self._errors[0]
-            outcome = self._running.result()
+            async with stand_in.serving():
+                outcome = await stand_in.host(command(env=env | ours, port=stand_in.port))
             # An evaluator may score a missing answer as a wrong one, so the server must not be to blame for any.
             if self._delay and (self._unanswered or outcome.stopped):
                 raise self._outage(f"it kept the evaluation waiting too long. {self._delay}")
@@ -69,8 +65,8 @@ class Relay:
         except (ValueError, TypeError, RecursionError) as error:
             return Reply.refusal(400, f"Sapwood refused the request: {error}")
         # A stream of completions reports usage only on request, in a last chunk that other callers don't expect.
-        ours = asked.get("stream") and request.path.endswith("completions") and not options.get("include_usage")
-        if ours:
+        adds_usage = asked.get("stream") and request.path.endswith("completions") and not options.get("include_usage")
+        if adds_usage:
             asked["stream_options"] = options | {"include_usage": True}
         try:
             reply = await self._ask(request.path, asked)
@@ -78,16 +74,12 @@ class Relay:
             self._unanswered = True
             raise
         except Exception as error:
-            self._errors.append(error)
-            self._running.cancel()
-            return Reply.refusal(503, "Sapwood is ending this evaluation.")
+            return await self._stand_in.abort(error)
         self._unanswered |= request.abandoned()
         kind = {"content-type": reply.headers.get("content-type", "application/json")}
-        return Reply(reply.status, USAGE_CHUNK.sub(b"", reply.body) if ours else reply.body, kind)
+        return Reply(reply.status, USAGE_CHUNK.sub(b"", reply.body) if adds_usage else reply.body, kind)
 
     async def _ask(self, path: str, asked: Json) -> Reply:
-        if self._errors:
-            raise self._errors[0]
         failures = 0
         while not _succeeded(reply := await self._send(path, asked)):
             pause = reply.pause(failures)
@@ -130,7 +122,7 @@ class Relay:
         return reply
 
     def _spend(self, events: list[Json], body: bytes) -> Spend:
-        reported = (event.get("response", event).get("usage") for event in reversed(events))
+        reported = ((event.get("response") or event).get("usage") for event in reversed(events))
         usage: Json = next(filter(None, reported), {})
         sent = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
         received = usage.get("completion_tokens") or usage.get("output_tokens") or 0

@@ -2,15 +2,14 @@
 
 import asyncio
 import json
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from sapwood.agents import briefs, coordinator
-from sapwood.agents.coding.gateway import Gateway
+from sapwood.agents.coding.gateway import run_program
 from sapwood.agents.coding.programs import Program
-from sapwood.agents.coding.upstream import Upstream
-from sapwood.agents.executor import report_in
+from sapwood.agents.coding.upstream import AllowanceSpentError, Upstream
+from sapwood.agents.executor import NO_ROUNDS, executor_brief, report_in
 from sapwood.agents.roles import Agenda, Bench, Books, Desk, Printed, Report, Review, Thoughts
 from sapwood.agents.tools import Tool
 from sapwood.agents.transcript import last_object
@@ -25,13 +24,8 @@ ROOM = 120_000
 # Requests to the model: for a round or an answer, and for the report once no round is left.
 REQUESTS, LAST_REQUESTS = 40, 3
 TRIES = 2
-NO_ROUNDS = "No rounds are left. Give your report."
 EXECUTING = f"""`evaluate` is a shell command. Give it no time-out; if one cuts it off, `last-result` prints its \
 result. You are stopped after {REQUESTS} turns without an evaluate. There is no git, and nobody to ask."""
-
-
-class AllowanceSpentError(Exception):
-    pass
 
 
 class CodingAgent:
@@ -50,10 +44,9 @@ class CodingAgent:
         async def last_result() -> str:
             return results[-1]
 
-        brief = briefs.task_brief(task, bench) + bench.skills.brief()
-        brief += briefs.code(bench, 4_000) + briefs.assignment(task, bench.tree, node)
+        brief = executor_brief(task, bench)
         if node.rounds:
-            brief += "This attempt was interrupted. The files hold your edits up to its last round."
+            brief += "\n\nThis attempt was interrupted. The files hold your edits up to its last round."
         printed = await self._run(
             bench,
             "executor",
@@ -127,27 +120,16 @@ class CodingAgent:
         tools: Mapping[str, Tool],
         allowance: Callable[[], tuple[int, int]] = lambda: (0, REQUESTS),
     ) -> Printed:
-        """`allowance` gives the current round, and the requests that it may take."""
-        requests: Counter[int] = Counter()
         if desk.skills.skills and role != "reviewer":
             system = f"The shell command `read-skill PATH` prints a path that starts with skill:\n\n{system}"
             tools = {
                 **tools,
                 "read-skill": Tool("", lambda path: asyncio.to_thread(desk.skills.read, path), {"path": str}),
             }
-
-        def allow() -> None:
-            now, limit = allowance()
-            requests[now] += 1
-            if requests[now] > limit:
-                raise AllowanceSpentError(f"was stopped at its allowance of {limit} requests")
-
         account, in_dollars = self._books.open(role, about), self._task.budget.usd is not None
-        upstream = Upstream(
-            self._program, account, self._books, self._secrets, needs_price=in_dollars, rounds=lambda: allowance()[0]
-        )
+        upstream = Upstream(self._program, account, self._books, self._secrets, allowance, needs_price=in_dollars)
         try:
-            printed = await Gateway(self._program, upstream, desk, tools, allow).run(system, brief.strip())
+            printed = await run_program(self._program, upstream, desk, tools, system, brief.strip())
         except AllowanceSpentError as stop:
             printed = Printed("", "", 0, str(stop))
         if printed.trouble and upstream.trouble:

@@ -2,23 +2,29 @@
 
 import json
 import typing
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sapwood.agents.transcript import Message, last_object
+from genai_prices import Usage, extract_usage
 
-Json = dict[str, Any]
+from sapwood.agents.roles import Account
+from sapwood.agents.transcript import Conversation, Message, offered
+from sapwood.loopback import Json
+from sapwood.task.secrets import Secrets
+
+NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
 
 
 @dataclass
 class Answer:
     # Whether the provider finished it.
     whole: bool = False
+    cut_off: bool = False
     text: str = ""
     calls: list[Message] = field(default_factory=list)
-    # All input, output, and the input that was read from a cache and written to one.
-    usage: tuple[int, int, int, int] | None = None
+    usage: Usage | None = None
 
     def call(self, call_id: str, name: str, arguments: str) -> None:
         self.calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
@@ -52,6 +58,7 @@ class Messages:
         for event in events:
             message, delta = event.get("message", event), event.get("delta", {})
             answer.whole |= event.get("type") in ("message", "message_stop")
+            answer.cut_off |= "max_tokens" in (message.get("stop_reason"), delta.get("stop_reason"))
             # Each count is a running total.
             counts |= {name: count for name, count in (message.get("usage") or {}).items() if count}
             blocks += [event["content_block"]] if "content_block" in event else message.get("content", [])
@@ -60,9 +67,7 @@ class Messages:
         answer.text = _text([block for block in blocks if block["type"] == "text"])
         for block in (block for block in blocks if block["type"] == "tool_use"):
             answer.call(block["id"], block["name"], block.get("partial_json") or json.dumps(block["input"]))
-        if counts:
-            read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-            answer.usage = counts.get("input_tokens", 0) + read + written, counts.get("output_tokens", 0), read, written
+        answer.usage = _usage(counts, "anthropic", "default") if counts else None
         return answer
 
 
@@ -86,9 +91,9 @@ class Responses:
         answer = Answer()
         for event in events:
             answer.whole |= event.get("type") in ("response.completed", "response.incomplete")
-            if usage := event.get("response", event).get("usage"):
-                cached = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
-                answer.usage = usage["input_tokens"], usage["output_tokens"], cached, 0
+            answer.cut_off |= event.get("type") == "response.incomplete"
+            if counts := event.get("response", event).get("usage"):
+                answer.usage = _usage(counts, "openai", "responses")
             item = event["item"] if event.get("type") == "response.output_item.done" else {}
             if item.get("type") == "message":
                 answer.text += _text(item["content"])
@@ -99,20 +104,47 @@ class Responses:
         return answer
 
 
-def events_in(body: str) -> list[Json]:
-    """Server-sent events, or the one object of a reply that was not streamed."""
-    texts = [body] if body.startswith("{") else [line for line in body.split("\n") if line.startswith("data:")]
-    return list(filter(None, map(last_object, texts)))
+class Recorder:
+    """Keeps one transcript, though each request repeats the conversation so far, its old tool results maybe cut."""
+
+    def __init__(self, account: Account, secrets: Secrets, rounds: int) -> None:
+        self._conversation, self._secrets, self._rounds = Conversation(account), secrets, rounds
+        self._recorded: Counter[str] = Counter()
+        self._told: list[Message] = []
+        self._tools: list[Message] = []
+        # Whether the program has cut or branched its conversation, so that the record is no longer what it sends.
+        self._strayed = False
+
+    def told(self, told: list[Message], tools: list[Json], rounds: int) -> None:
+        self._tools = [
+            offered(tool["name"], tool.get("description"), tool.get("input_schema") or tool.get("parameters") or {})
+            for tool in tools
+            if "name" in tool
+        ]
+        self._strayed |= told[1 : len(self._told) + 1] != self._told
+        self._told = told[1:]
+        last_result = next((message for message in reversed(told) if message["role"] == "tool"), None)
+        seen: Counter[str] = Counter()
+        for message in told:
+            key = "" if message["role"] == "system" else message.get("tool_call_id") or message["content"]
+            seen[key] += 1
+            if seen[key] > self._recorded[key]:
+                if message is last_result and rounds > self._rounds:
+                    self._rounds, message = rounds, message | {"round": rounds}
+                self._conversation.say(**self._redacted(message))
+        self._recorded |= seen
+
+    def answered(self, answer: Answer) -> None:
+        fields = {"tool_calls": answer.calls, "other_context": self._strayed, "cut_off": answer.cut_off}
+        said = {"content": answer.text} | {name: value for name, value in fields.items() if value}
+        self._conversation.reply(tools=self._tools, **self._redacted(said))
+
+    def _redacted(self, message: Message) -> Message:
+        return dict(json.loads(self._secrets.redact(json.dumps(message, ensure_ascii=False))))
 
 
-def tool_kinds(node: Any, *, listed: bool = False) -> Iterator[str]:
-    """The type of each tool or server that a request offers, at any depth."""
-    if isinstance(node, dict):
-        if listed:
-            yield str(node.get("type") or "custom")
-        for name in ("tools", "mcp_servers", "input"):
-            for each in node[name] if isinstance(node.get(name), list) else ():
-                yield from tool_kinds(each, listed=name != "input")
+def _usage(counts: Json, provider: str, api: str) -> Usage:
+    return extract_usage({"usage": NO_TOKENS | counts}, provider_id=provider, api_flavor=api).usage
 
 
 def _blocks(content: Any) -> list[Json]:
