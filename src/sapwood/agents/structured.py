@@ -71,7 +71,7 @@ async def by_tool(
             try:
                 return _parsed(reply["content"], parse)
             except ValueError:
-                if (repairs := repairs + 1) > 1:
+                if (repairs := repairs + 1) > 1 and not reply.get("cut_off"):
                     client.give_up_tools()
                 conversation.say("user", f"Call {SUBMIT} with your answer.")
         if repairs >= REPAIRS:
