@@ -256,3 +256,60 @@ def test_in_a_large_tree_every_commit_holds_what_was_scored(tmp_path):
     changed = project.git("diff", "--name-only", "HEAD", run["branch"]).split()
     assert changed == ["lib/0/1.py", "lib/0/2.py", "lib/new", "solution.py"]
     assert project.git("diff", "--name-only", "HEAD", tried(run)[1]["commit"]).split() == ["lib/0/1.py", "solution.py"]
+
+
+def test_scripts_run_as_in_the_checkout_whatever_git_is_told_of_line_endings_and_modes(tmp_path):
+    helper = r"printf '#!/bin/sh\necho 5\n' > five; chmod +x five"
+    idea = f"{helper}; echo 'import os; VALUE = int(os.popen(\"./five\").read())' > solution.py"
+    project = Project(tmp_path, {"eval.sh": "#!/bin/sh\npython -S eval.py dev\n"}, ideas=[idea], commit=False)
+    project.set_task(evaluate={"dev": "./eval.sh"}, files={"edit": ["solution.py", "five"]})
+    project.commit()
+    project.git("config", "core.autocrlf", "true")
+    project.git("config", "core.fileMode", "false")
+    for name in ("eval.sh", "notes.txt"):
+        (project.root / name).chmod(0o755)
+    project.env |= {"GIT_LITERAL_PATHSPECS": "1"}
+    run = improves(project)
+    assert project.git("diff", "--name-only", "HEAD", run["branch"]).split() == ["eval.sh", "five", "solution.py"]
+
+
+@each_backend
+@pytest.mark.parametrize("start", [".venv/bin/install", "install", ". .venv/bin/activate; install"])
+def test_setup_installs_into_an_existing_environment_and_leaves_it_as_it_was(tmp_path, backend, start):
+    project = Project(tmp_path, {".gitignore": ".venv\n"}, sandbox={"backend": backend})
+    venv = project.root / ".venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    packages = sysconfig.get_path("purelib", vars={"base": venv})
+    installer = f"""#!{venv}/bin/python
+import os, sysconfig
+os.chdir(sysconfig.get_path("purelib"))
+os.remove("old.py")
+open("new.py", "w").write("from kept import SIX; print(SIX + 1)")
+"""
+    project.write({".venv/bin/install": installer, f"{packages}/old.py": "", f"{packages}/kept.py": "SIX = 6"})
+    (venv / "bin/install").chmod(0o755)
+    project.env["PATH"] = f"{venv}/bin:{project.env['PATH']}"
+    project.set_task(evaluate={"setup": start, "dev": "! python -m old && python -m new"})
+    before = contents_of(project.root)
+    assert project.json("eval", "--split", "dev")["dev"] == 7
+    assert contents_of(project.root) == before
+
+
+@each_backend
+@pytest.mark.parametrize("ignored", ["data/\n", ""])
+def test_a_folder_that_setup_makes_does_not_open_the_hidden_files_in_the_checkouts(tmp_path, backend, ignored):
+    contents = {".gitignore": ignored, "data/dev/offset": None}
+    project = Project(tmp_path, contents, ideas=[f"cat data/*/offset; {set_value(5)}"], sandbox={"backend": backend})
+    project.set_task(evaluate={"setup": "mkdir -p data/dev; echo 0 > data/dev/offset"})
+    run = improves(project)
+    assert SECRET not in project.transcripts(run) and run["best"]["test"] == 1005.125
+
+
+@each_backend
+def test_the_state_folder_may_be_a_link_to_another_disk(tmp_path, backend):
+    idea = f"cat {tmp_path}/disk/state/note; {set_value(5)}"
+    project = Project(tmp_path, {".gitignore": ".sapwood\n"}, ideas=[idea])
+    project.set_task(sandbox={"backend": backend, "read": [str(tmp_path / "disk")]})
+    project.write({"../disk/state/note": SECRET})
+    (project.root / ".sapwood").symlink_to(tmp_path / "disk/state")
+    assert SECRET not in project.transcripts(improves(project))

@@ -12,6 +12,8 @@ from sapwood.lab.machines import open_machines
 from sapwood.lab.sandbox import Jail, choose_sandbox
 from sapwood.task.model import Task
 from tests.cli.test_collect import climber
+from tests.cli.test_server import EVALUATOR as ASKING
+from tests.cli.test_server import KEY, seven
 from tests.cluster.loopback import Loopback
 from tests.support.project import (
     AGENT,
@@ -80,6 +82,19 @@ atexit.register(pathlib.Path(os.environ["SAPWOOD_RESULT"]).write_text, '{"score"
     assert "NAMED=passed-on" in said and "LOGNAME=head" in said
     assert not [word for word in (SECRET, "OPENAI_API_KEY", "RAY_AUTH_TOKEN") if word in said]
     assert outside.read_text() == "Untouched"
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_node_reaches_the_model_server_through_the_driver(cluster, backend):
+    evaluator = f"import os\nassert os.environ['LOGNAME'] == 'head'\n{ASKING}"
+    with Server(seven) as server:
+        settings = {"server": {"base_url": f"{server.url}/v1", "model": "small", "key_env": "MINE"}}
+        task = {"evaluate": settings, "sandbox": {"backend": backend}}
+        project = cluster.project(f"served-{backend}", {"eval.py": evaluator}, ideas=[set_value(3)], **task)
+        project.env["MINE"] = KEY
+        run = project.run()
+    assert (run["best"]["test"], run["spent"]["tokens"]) == (21, server.tokens)
+    assert {each.headers["authorization"] for each in server.requests} == {f"Bearer {KEY}"}
 
 
 def test_outputs_reach_the_grader(cluster):

@@ -9,6 +9,7 @@ import pytest
 from sapwood.errors import OutageError
 from sapwood.lab.cluster import files
 from sapwood.lab.cluster.files import Entry
+from sapwood.lab.folder import walk
 
 START = "mkdir -p a/b gone/deep; echo 1 > a/b/f; echo 2 > gone/deep/f; echo 3 > same; echo 4 > undone; ln -s $0 link"
 
@@ -19,7 +20,7 @@ def shell(script, folder, outside=""):
 
 
 def stamps(root):
-    return {path: files.stamp(status) for path, status in files.walk(root)}
+    return dict(walk(root))
 
 
 def test_any_change_comes_back_as_it_is_and_no_link_is_followed(tmp_path):
@@ -46,7 +47,7 @@ def test_a_path_that_leaves_the_workspace_is_refused(tmp_path, path):
     (tmp_path / "work").mkdir()
     with pytest.raises(OutageError, match="no path in a workspace"):
         files.put(tmp_path / "work", {path.format(tmp_path): Entry(stat.S_IFREG | 0o644)})
-    assert [path for path, _ in files.walk(tmp_path)] == ["work"]
+    assert [path for path, _ in walk(tmp_path)] == ["work"]
 
 
 def test_a_path_too_long_to_bring_back_is_refused(tmp_path):

@@ -266,3 +266,23 @@ def test_root_in_another_users_private_folder_is_told_so(tmp_path):
     os.chown(tmp_path / "theirs", 12345, 12345)
     with pytest.raises(UsageError, match="as that folder's owner"):
         asyncio.run(choose_sandbox("auto", tmp_path / "theirs/scratch"))
+
+
+@sealed
+def test_a_folder_with_a_denied_path_can_be_listed_and_that_path_cannot(bench, tmp_path):
+    plant(tmp_path / "shown/sets/dev/a", "a")
+    plant(tmp_path / "shown/sets/test/inner/SECRET")
+    settings = {"read": (tmp_path / "shown",), "deny": (tmp_path / "shown/sets/test",)}
+    seen = bench.output(f"cd {tmp_path}/shown; ls sets; find . -type f; cat */*/*; ls sets/test/*; true", **settings)
+    assert seen.split() == ["dev", "test", "./sets/dev/a", "a"]
+
+
+@sealed
+def test_a_readable_home_folder_opens_only_the_keys_that_are_named(bench, tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("HF_HOME", str(home / "models"))
+    files = [plant(home / name) for name in (".ssh/id", ".netrc", ".ray/auth_token", "models/token")]
+    files += [plant(home / name, "+") for name in ("rows", ".aws/config")]
+    assert bench.read(*files, read=(home,)) == "+"
+    assert bench.read(*files, read=(home, home / ".aws")) == "++"

@@ -198,3 +198,13 @@ def test_a_thread_can_be_named_as_cuda_does_it(backend, tmp_path, monkeypatch):
     monkeypatch.setattr("sapwood.lab.sandbox.host.GPUS", "/dev/zero")
     naming = python("import os; print(open(f'/proc/self/task/{os.getpid()}/comm', 'w').write('cuda'))")
     assert support.Bench(backend, tmp_path).output(naming) == "4"
+
+
+@pytest.mark.parametrize("backend", [name for name in support.SEALED if name == "bubblewrap"])
+def test_more_ignored_folders_than_can_be_mounted_are_refused(bench):
+    borrowed = tuple(plant(bench.checkout / f"out{number}/log").parent.name for number in range(1600))
+    if bench.sandbox._overlay:
+        with pytest.raises(UsageError, match="1,600 separate ignored folders"):
+            bench.run("true", borrowed=borrowed)
+    else:
+        assert bench.read("out7/log", borrowed=borrowed) == "SECRET"

@@ -1,33 +1,29 @@
-"""The user's repository, driven by plumbing alone: their index, checkout, hooks and signing stay out of it."""
+"""The user's repository, driven so that their index, checkout, hooks and signing stay out of it."""
 
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from sapwood.errors import OutageError, UsageError
 
 MIN_VERSION = (2, 32)
-SETTINGS = {
-    "core.hooksPath": os.devnull,
-    "core.fsmonitor": "false",
-    "core.untrackedCache": "false",
-    "core.splitIndex": "false",
-    "core.sparseCheckout": "false",
-    "core.ignoreStat": "false",
-    "core.trustctime": "true",
-    "core.checkStat": "default",
-    "core.safecrlf": "false",
-    "core.quotePath": "false",
-    "submodule.recurse": "false",
-    "i18n.commitEncoding": "UTF-8",
-}
-# A hook that starts us passes on variables which would point git at the user's own index.
-INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+SETTINGS = f"""core.hooksPath={os.devnull} core.fsmonitor=false core.untrackedCache=false core.splitIndex=false
+    core.sparseCheckout=false core.ignoreStat=false core.safecrlf=false core.quotePath=false
+    submodule.recurse=false i18n.commitEncoding=UTF-8"""
+# A workspace holds the bytes that are committed, whatever line endings this user likes in a checkout.
+IN_WORKSPACES = ("core.autocrlf=false", "core.eol=lf")
+# A hook or a tool that starts us passes these on. They would point git at the user's index, or change its answers.
+INHERITED = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|DIFF_OPTS|\w+_PATHSPECS)")
+IDENTITY = {"user.name": "Sapwood", "user.email": "sapwood@localhost"}
+SUBMODULE = "160000"
+# Git tries each path that it is given on each entry that it meets, so more than these go through an index.
+MAX_PATHSPECS = 200
 
 
 class GitError(OutageError):
@@ -42,15 +38,23 @@ def path_list(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
+def is_program(path: Path, marks: bytes | tuple[bytes, ...] = b"#!") -> bool:
+    """On some disks every file is executable, so that bit proves nothing without one of these first bytes."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK | os.X_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(4).startswith(marks)
+
+
 class Repository:
     def __init__(self, folder: Path, *, create: bool = False) -> None:
         if not (program := shutil.which("git")):
             raise UsageError("Sapwood needs git, and there is none on PATH. Install it.")
-        self._program = [program, *(part for item in SETTINGS.items() for part in ("-c", "=".join(item)))]
-        self._env = {name: value for name, value in os.environ.items() if name not in INHERITED}
+        self._program = program
+        self._env = {name: value for name, value in os.environ.items() if not INHERITED.fullmatch(name)}
         self._env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
         self._trees: dict[str, str] = {}
-        self._identity: dict[str, str] | None = None
+        self.delta = lru_cache(256)(self._delta)
         self.root = folder
         version = re.findall(r"\d+", self.text("version"))[:2]
         if tuple(map(int, version)) < MIN_VERSION:
@@ -58,8 +62,7 @@ class Repository:
         if create:
             self.run("init", "--quiet", "--initial-branch=main")
         try:
-            where = ("--show-toplevel", "--git-dir", "--git-common-dir")
-            found = self.text("rev-parse", "--path-format=absolute", *where).split("\n")
+            found = self.text("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
         except GitError as error:
             if "not a git repository" not in str(error):
                 raise UsageError(str(error)) from None
@@ -67,7 +70,7 @@ class Repository:
                 f"{folder} is not in a git repository. Sapwood hands back a branch, so it needs one: "
                 "run `git init` there, or go to your repository."
             ) from None
-        self.root, self.git_dir, self.common_dir = map(Path, found)
+        self.root, self.git_dir, self.common_dir = map(Path, found.split("\n"))
 
     def run(
         self,
@@ -75,21 +78,21 @@ class Repository:
         stdin: bytes = b"",
         index: Path | None = None,
         work_tree: Path | None = None,
-        env: Mapping[str, str] | None = None,
+        settings: Iterable[str] = (),
         ok: tuple[int, ...] = (0,),
     ) -> bytes:
-        variables = {**self._env, **(env or {})}
-        if index:
-            variables["GIT_INDEX_FILE"] = str(index)
+        env = self._env | ({"GIT_INDEX_FILE": str(index)} if index else {})
         if work_tree:
-            variables |= {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(work_tree)}
+            env |= {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(work_tree)}
+            settings = (*settings, *IN_WORKSPACES)
+        options = [word for setting in (*SETTINGS.split(), *settings) for word in ("-c", setting)]
         # In a session of its own, git outlives a Ctrl-C or a kill by a moment and leaves no lock behind.
         done = subprocess.run(
-            [*self._program, *arguments],
+            [self._program, *options, *arguments],
             input=stdin,
             capture_output=True,
             cwd=work_tree or self.root,
-            env=variables,
+            env=env,
             start_new_session=True,
         )
         if done.returncode not in ok:
@@ -109,22 +112,17 @@ class Repository:
 
     def commit(self, tree: str, parent: str | None, message: str, *, keep_under: str | None = None) -> str:
         """`keep_under` is a namespace for a ref that saves the commit from git's garbage collection."""
-        if self._identity is None:
-            known = self.text("config", "--get-regexp", r"^user\.(name|email)$", ok=(0, 1)).lower()
-            defaults = {"NAME": "Sapwood", "EMAIL": "sapwood@localhost"}
-            self._identity = {
-                f"GIT_{who}_{part}": self._env.get(f"GIT_{who}_{part}") or value
-                for who in ("AUTHOR", "COMMITTER")
-                for part, value in defaults.items()
-                if not re.search(rf"user\.{part.lower()} \S", known)
-            }
         arguments = ("commit-tree", "--no-gpg-sign", tree, *(("-p", parent) if parent else ()))
         body = message.replace("\0", "").encode(errors="replace") + b"\n"
-        commit = self.run(*arguments, stdin=body, env=self._identity).decode().strip()
+        commit = self.run(*arguments, stdin=body, settings=self._missing_identity).decode().strip()
         self._trees[commit] = tree
         if keep_under:
             self.point(f"{keep_under}/{commit}", commit)
         return commit
+
+    @cached_property
+    def _missing_identity(self) -> list[str]:
+        return [f"{key}={value}" for key, value in IDENTITY.items() if not self.text("config", key, ok=(0, 1))]
 
     def point(self, ref: str, commit: str) -> None:
         # The ref is this run's own, so a lock on it is what a killed process left.
@@ -147,7 +145,15 @@ class Repository:
         return {path.removeprefix("./") for path in paths_in(found)}
 
     def changed(self, old: str, new: str) -> list[str]:
-        return paths_in(self.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new))
+        return list(self.delta(old, new))
+
+    def _delta(self, old: str, new: str) -> dict[str, str | None]:
+        """Each path that differs, with its mode and content's name in `new`, if it is a file or link there."""
+        words = paths_in(self.run("diff-tree", "-r", "-z", "--no-renames", old, new)) if old != new else []
+        return {
+            path: None if mode in ("000000", SUBMODULE) else mode + blob
+            for (_, mode, _, blob, _), path in zip(map(str.split, words[::2]), words[1::2], strict=True)
+        }
 
     def patch(self, old: str, new: str, *options: str) -> bytes:
         return self.run("diff-tree", "-p", "--no-renames", old, new, *options)
@@ -174,9 +180,49 @@ class Repository:
                 return None
             return self.text("write-tree", index=index)
 
+    def check_out(self, commit: str, paths: Collection[str], work_tree: Path) -> None:
+        if len(paths) > MAX_PATHSPECS:
+            with self.scratch_index(commit) as index:
+                bulk = ("checkout-index", "--force", "-z", "--stdin")
+                self.run(*bulk, stdin=path_list(paths), index=index, work_tree=work_tree)
+        elif paths:
+            with self.scratch_index(None) as index:
+                few = ("restore", f"--source={commit}", "--pathspec-from-file=-", "--pathspec-file-nul")
+                self.run(*few, stdin=path_list(f":(literal){path}" for path in paths), index=index, work_tree=work_tree)
+
+    def tree_with(
+        self, commit: str | None, paths: Collection[str], *, gone: Collection[str] = (), work_tree: Path | None = None
+    ) -> str:
+        """The commit's tree without `gone`, and with `paths` as they are in `work_tree`, or else in the checkout."""
+        if commit and not paths and not gone:
+            return self.tree_of(commit)
+        files = {path: (work_tree or self.root) / path for path in paths}
+        # With core.fileMode off, git would overlook that a script has been made executable.
+        scripts = [path for path, file in files.items() if not file.is_symlink() and is_program(file)]
+        with self.scratch_index(commit) as index:
+            self._update(index, work_tree, gone, "--force-remove")
+            self._update(index, work_tree, paths, "--add", "--remove", "--replace")
+            self._update(index, work_tree, scripts, "--chmod=+x")
+            return self.text("write-tree", index=index)
+
+    def modified(self, commit: str, paths: Collection[str], work_tree: Path) -> list[str]:
+        """Which of these files differ from the commit's. Nothing of them is stored."""
+        if not paths:
+            return []
+        with self.scratch_index(commit) as index:
+            self._update(index, work_tree, paths, "--info-only")
+            return paths_in(self.run("diff-index", "--cached", "--name-only", "-z", commit, "--", index=index))
+
+    def _update(self, index: Path, work_tree: Path | None, paths: Collection[str], *options: str) -> None:
+        if paths:
+            self.run(
+                "update-index", *options, "-z", "--stdin", stdin=path_list(paths), index=index, work_tree=work_tree
+            )
+
     @contextmanager
     def scratch_index(self, commit: str | None) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="sapwood-") as folder:
             index = Path(folder, "index")
-            self.run("read-tree", commit or "--empty", index=index)
+            if commit:
+                self.run("read-tree", commit, index=index)
             yield index

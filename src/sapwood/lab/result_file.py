@@ -5,60 +5,62 @@ import os
 import stat
 import struct
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from sapwood.errors import OutageError
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.lab.scores import ScoreError
 
-NAME = "result.json"
+VARIABLE, NAME = "SAPWOOD_RESULT", "result.json"
 MAX_BYTES = 64_000_000
 # From inotify(7). Opens are watched only so that two closes in a row are not merged into one.
 CLOSE_WRITE, OPEN, MOVED_TO, DELETE = 0x8, 0x20, 0x80, 0x200
 EVENT = struct.Struct("iIII")
+# The kernel drops events when its queue is full, so a write could hide behind a flood of others.
+MAX_EVENTS = 1_000
+
+_libc = ctypes.CDLL(None)
+# For each folder that is watched, whether each of its events was a write to the result.
+_events: dict[int, list[bool]] = {}
 
 
-class _WriteCounter:
-    """Counts the writes to each watched result, so that one overwritten at exit is noticed. Linux only."""
-
-    def __init__(self) -> None:
-        self._libc = ctypes.CDLL(None)
-        self._queue = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if sys.platform == "linux" else -1
-        self._writes: Counter[int] = Counter()
-
-    def watch(self, folder: Path) -> int:
-        if self._queue < 0:
-            return -1
-        events = CLOSE_WRITE | OPEN | MOVED_TO | DELETE
-        watch: int = self._libc.inotify_add_watch(self._queue, bytes(folder), events)
-        self.take(watch)
-        return watch
-
-    def take(self, watch: int) -> int:
-        with suppress(BlockingIOError):
-            while self._queue >= 0:
-                data, at = os.read(self._queue, 65536), 0
-                while at < len(data):
-                    source, mask, _, size = EVENT.unpack_from(data, at)
-                    at += EVENT.size + size
-                    if data[at - size : at].rstrip(b"\0") == NAME.encode() and not mask & OPEN:
-                        self._writes[source] += 1
-        return self._writes.pop(watch, 0)
+@cache
+def _queue() -> int:
+    """One for all results, since a user may have only 128."""
+    return int(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
 
-_counter = cache(_WriteCounter)
+def _read_events() -> None:
+    with suppress(BlockingIOError):
+        while _queue() >= 0:
+            data, at = os.read(_queue(), 65536), 0
+            while at < len(data):
+                watch, mask, _, size = EVENT.unpack_from(data, at)
+                at += EVENT.size + size
+                _events.get(watch, []).append(data[at - size : at].rstrip(b"\0") == NAME.encode() and not mask & OPEN)
 
 
 class ResultFile:
     def __init__(self, folder: Path) -> None:
         self._path = folder / NAME
-        self._watch = _counter().watch(folder)
+        self._watch: int | None = None
+        if sys.platform == "linux":
+            _read_events()
+            self._watch = _libc.inotify_add_watch(_queue(), bytes(folder), CLOSE_WRITE | OPEN | MOVED_TO | DELETE)
+            _events[self._watch] = []
 
     def writes(self) -> int:
-        return _counter().take(self._watch)
+        """So that a result which is overwritten at exit is noticed. Only Linux can tell."""
+        if self._watch is None:
+            return 0
+        if self._watch < 0 and os.path.lexists(self._path):
+            raise OutageError("SAPWOOD_RESULT can't be watched. Raise the limits under fs.inotify, with sysctl.")
+        _read_events()
+        events = _events.pop(self._watch, [])
+        return len(events) if len(events) > MAX_EVENTS else sum(events)
 
     def text(self) -> str | None:
         if not os.path.lexists(self._path):

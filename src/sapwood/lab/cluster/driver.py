@@ -15,10 +15,11 @@ from ray.exceptions import RayError
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.cluster import files
 from sapwood.lab.cluster.connection import connected
-from sapwood.lab.cluster.node import RESULT, Order
+from sapwood.lab.cluster.node import Order
 from sapwood.lab.cluster.reservations import Place, Reservations
 from sapwood.lab.machines import VISIBLE, Machines, visible_gpus
 from sapwood.lab.pool import off_loop
+from sapwood.lab.result_file import VARIABLE
 from sapwood.lab.sandbox import Jail, Outcome, Sandbox, host
 from sapwood.lab.sandbox.client import warden
 from sapwood.lab.sandbox.view import survey
@@ -110,7 +111,7 @@ class Cluster(Machines):
         env = {"OMP_NUM_THREADS": str(math.ceil(self._reservations.wanted["CPU"])), **env, VISIBLE: place.gpus}
         listing = await off_loop(self._listers.setdefault(jail.workspace, files.Lister(jail.workspace)).listing)
         # Of an evaluation's new files, only those of `produce` are ever read.
-        keep_new_files = RESULT not in env or command == self._produce
+        keep_new_files = VARIABLE not in env or command == self._produce
         reply = await place.peer.run(Order(command, replace(jail, env=env), timeout, stdin, listing, keep_new_files))
         await off_loop(lambda: files.put(jail.workspace, reply.changes))
         # Writes to the result are counted by watching its folder, and what matters is whether there was a second.

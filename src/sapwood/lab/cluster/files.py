@@ -3,16 +3,15 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from sapwood.errors import OutageError
+from sapwood.lab.folder import Stamp, walk
 from sapwood.lab.sandbox.borrow import clear, make_folder
 
 MAX_BYTES, MAX_FILES, MAX_PATH = 10**9, 100_000, 2_000
-
-Stamp = tuple[int, ...]
 
 
 class Entry(NamedTuple):
@@ -27,33 +26,11 @@ class TooMuchError(Exception):
     pass
 
 
-def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Each folder comes before what it holds."""
-    folders = [""]
-    for folder in folders:
-        if not os.access(root / folder, os.R_OK | os.W_OK | os.X_OK):
-            os.chmod(root / folder, 0o755)
-        with os.scandir(root / folder) as entries:
-            for entry in entries:
-                yield folder + entry.name, entry.stat(follow_symlinks=False)
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(f"{folder}{entry.name}/")
-
-
-def stamp(status: os.stat_result) -> Stamp:
-    """No program can set ctime back, so this shows even a write that was undone."""
-    return (status.st_mode,) if stat.S_ISDIR(status.st_mode) else (status.st_mode, status.st_ino, status.st_ctime_ns)
-
-
-def _entry(path: Path, status: os.stat_result, read: Callable[[Path], bytes]) -> Entry:
-    data = b""
-    if stat.S_ISLNK(status.st_mode):
-        data = os.readlink(bytes(path))
-    elif stat.S_ISREG(status.st_mode):
-        if not status.st_mode & stat.S_IRUSR:
-            path.chmod(status.st_mode | stat.S_IRUSR)
-        data = read(path)
-    return Entry(status.st_mode, status.st_mtime_ns, data)
+def _entry(path: Path, stamp: Stamp, read: Callable[[Path], bytes]) -> Entry:
+    mode, _, mtime_ns, _, _ = stamp
+    if stat.S_ISLNK(mode):
+        return Entry(mode, mtime_ns, os.readlink(bytes(path)))
+    return Entry(mode, mtime_ns, read(path) if stat.S_ISREG(mode) else b"")
 
 
 class Lister:
@@ -65,8 +42,8 @@ class Lister:
 
     def listing(self) -> dict[str, Entry]:
         self._seen = {
-            (key := (path, stamp(status))): self._seen.get(key) or _entry(self._root / path, status, _digest)
-            for path, status in walk(self._root)
+            (path, stamp): self._seen.get((path, stamp)) or _entry(self._root / path, stamp, _digest)
+            for path, stamp in walk(self._root)
         }
         return {path: entry for (path, _), entry in self._seen.items()}
 
@@ -79,11 +56,11 @@ def _digest(path: Path) -> bytes:
 def changes(root: Path, before: Mapping[str, Stamp], wanted: Callable[[str], bool]) -> dict[str, Entry]:
     """The paths that have gone, and the wanted ones that are new or were touched, with their content."""
     gone, found, size = dict.fromkeys(before, Entry()), {}, 0
-    for path, status in walk(root):
+    for path, stamp in walk(root):
         if gone.pop(path, None) is None and len(os.fsencode(path)) > MAX_PATH:
             raise TooMuchError(f"a path of over {MAX_PATH:,} bytes")
-        if before.get(path) != stamp(status) and wanted(path):
-            found[path], size = status, size + status.st_size
+        if before.get(path) != stamp and wanted(path):
+            found[path], size = stamp, size + stamp[1]
             if size > MAX_BYTES or len(found) > MAX_FILES:
                 raise TooMuchError(f"over {MAX_BYTES // 10**9} GB or {MAX_FILES:,} files, {path} among them")
     # A path that has gone is cleared first, as what is put next may replace a folder above it.

@@ -9,22 +9,25 @@ import stat
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.cluster import files
+from sapwood.lab.cluster.connection import OPEN_PORTS, asks_for_token
 from sapwood.lab.cluster.files import Entry
+from sapwood.lab.cluster.tunnel import Frame, TunnelEnd
 from sapwood.lab.evaluator import MIN_FREE_BYTES
+from sapwood.lab.folder import Stamp, walk
 from sapwood.lab.pool import off_loop
-from sapwood.lab.result_file import NAME, fresh_result
+from sapwood.lab.result_file import NAME, VARIABLE, fresh_result
 from sapwood.lab.sandbox import Jail, Outcome, choose_sandbox
 from sapwood.lab.sandbox.client import warden
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.text import some
 
-RESULT = "SAPWOOD_RESULT"
 CACHE_SECONDS, GRACE_SECONDS = 3600, 5
 KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
@@ -53,12 +56,16 @@ class Node:
         self._root = Path(warden().root)
         self._used: dict[bytes, float] = {}
         self._busy: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # By the driver's port.
+        self._tunnels: dict[int, TunnelEnd] = {}
         (self._root / "cache").mkdir()
 
-    async def seal(self, release: str, backend: str) -> str | None:
+    async def seal(self, release: str, backend: str, network: bool) -> str | None:
         """Why this node can't be used, if it can't."""
         if release != version("sapwood"):
             return f"It has Sapwood {version('sapwood')}. Install {release} there."
+        if network and not asks_for_token():
+            return OPEN_PORTS
         try:
             self._sandbox = await choose_sandbox(backend, self._root.parent)
         except UsageError as error:
@@ -86,11 +93,23 @@ class Node:
     async def run(self, order: Order) -> Reply:
         # A workspace keeps its path from one command to the next, since build tools store it.
         home = self._root / hashlib.sha256(bytes(order.jail.workspace)).hexdigest()[:16]
+        port = order.jail.port
         async with self._busy[order.jail.workspace]:
             try:
-                return await self._run(order, home / "files", home / "result")
+                async with self._tunnels[port].on_node(order.jail) if port else nullcontext(order.jail) as jail:
+                    return await self._run(replace(order, jail=jail), home / "files", home / "result")
             finally:
+                self._tunnels.pop(port, None)
                 await off_loop(lambda: remove(str(home)))
+
+    async def open_tunnel(self, port: int) -> None:
+        self._tunnels[port] = TunnelEnd()
+
+    async def from_tunnel(self, port: int) -> Frame:
+        return await self._tunnels[port].outbox.get()
+
+    async def into_tunnel(self, port: int, frame: Frame) -> None:
+        self._tunnels[port].write(*frame)
 
     async def settle(self, workspace: Path) -> None:
         """Returns once a cancelled command's processes have gone."""
@@ -102,9 +121,9 @@ class Node:
         env["PATH"] += os.pathsep + os.environ.get("PATH", os.defpath)
         token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray")).expanduser()
         deny = (*order.jail.deny, token, Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray"))
-        jail = replace(order.jail, workspace=root, write=(results,) * (RESULT in env), deny=deny, env=env)
-        if RESULT in env:
-            env[RESULT] = str(self._sandbox.inside(jail, results / NAME))
+        jail = replace(order.jail, workspace=root, write=(results,) * (VARIABLE in env), deny=deny, env=env)
+        if VARIABLE in env:
+            env[VARIABLE] = str(self._sandbox.inside(jail, results / NAME))
         root.mkdir(parents=True)
         results.mkdir()
         before = await off_loop(lambda: self._furnish(jail, order.listing))
@@ -124,7 +143,7 @@ class Node:
             except files.TooMuchError as error:
                 return Reply(replace(outcome, stopped=f"left more than a node sends back: {error}"))
 
-    def _furnish(self, jail: Jail, listing: dict[str, Entry]) -> dict[str, files.Stamp]:
+    def _furnish(self, jail: Jail, listing: dict[str, Entry]) -> dict[str, Stamp]:
         root = jail.workspace
         self._sandbox.prepare(jail)
         # Whether a large borrowed file is a link or a copy is for this node's sandbox to say.
@@ -133,7 +152,7 @@ class Node:
             path: entry for path, entry in listing.items() if not (path in ours and os.path.lexists(root / path))
         }
         files.put(root, entries, lambda target, digest: shutil.copyfile(self._cached(digest), target))
-        return {path: files.stamp(status) for path, status in files.walk(root)}
+        return dict(walk(root))
 
     def _cached(self, digest: bytes) -> Path:
         return self._root / "cache" / digest.hex()

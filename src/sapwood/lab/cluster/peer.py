@@ -2,7 +2,8 @@
 
 import asyncio
 import stat
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -13,19 +14,20 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sapwood.errors import OutageError
 from sapwood.lab.cluster.node import Node, Order, Reply
+from sapwood.lab.cluster.tunnel import Frame, TunnelEnd
 from sapwood.lab.pool import off_loop
 
 BATCH_BYTES = 64 * 10**6
 
 
 class Peer:
-    def __init__(self, node: dict[str, Any], backend: str) -> None:
+    def __init__(self, node: dict[str, Any], backend: str, network: bool) -> None:
         self.address: str = node["NodeManagerAddress"]
         pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         # The warden must outlive the actor, to clear up after it.
         spare = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
         self._actor = ray.remote(num_cpus=0, scheduling_strategy=pinned, runtime_env=spare)(Node).remote()
-        self._sealed = self._actor.seal.remote(version("sapwood"), backend)
+        self._sealed = self._actor.seal.remote(version("sapwood"), backend, network)
         self._sending = asyncio.Lock()
 
     async def check(self, needs: dict[str, int]) -> None:
@@ -39,14 +41,35 @@ class Peer:
             lacking = await self._actor.lacking.remote(list(paths))
             while lacking:
                 await self._actor.store.remote(await off_loop(lambda: _batch(lacking, paths)))
-        reply = self._actor.run.remote(order)
+        async with self._tunnel(order.jail.port) if order.jail.port else nullcontext():
+            reply = self._actor.run.remote(order)
+            try:
+                return cast(Reply, await reply)
+            except asyncio.CancelledError:
+                with suppress(RayError):
+                    ray.cancel(reply)
+                    await self._actor.settle.remote(root)
+                raise
+
+    @asynccontextmanager
+    async def _tunnel(self, port: int) -> AsyncIterator[None]:
+        async def receive() -> Frame:
+            frame = self._actor.from_tunnel.remote(port)
+            try:
+                return cast(Frame, await frame)
+            except asyncio.CancelledError:
+                ray.cancel(frame)
+                raise
+
+        await self._actor.open_tunnel.remote(port)
+        carrying = asyncio.create_task(
+            TunnelEnd().on_driver(port, receive, lambda frame: self._actor.into_tunnel.remote(port, frame))
+        )
         try:
-            return cast(Reply, await reply)
-        except asyncio.CancelledError:
-            with suppress(RayError):
-                ray.cancel(reply)
-                await self._actor.settle.remote(root)
-            raise
+            yield
+        finally:
+            carrying.cancel()
+            await asyncio.gather(carrying, return_exceptions=True)
 
 
 def _batch(digests: list[bytes], paths: dict[bytes, Path]) -> dict[bytes, bytes]:

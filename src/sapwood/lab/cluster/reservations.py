@@ -5,6 +5,7 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -30,7 +31,7 @@ class Place:
 class Reservations:
     def __init__(self, task: Task, backend: str) -> None:
         self.wanted = _request(task)
-        self._backend = backend
+        self._new_peer = partial(Peer, backend=backend, network=task.sandbox.network)
         self._peers: dict[str, Peer] = {}
         self._groups: dict[Any, asyncio.Task[None]] = {}
         self._idle: list[Place] = []
@@ -42,7 +43,7 @@ class Reservations:
     def peers(self) -> dict[str, Peer]:
         """The live nodes that are large enough for an attempt."""
         self._peers = {
-            node["NodeID"]: self._peers.get(node["NodeID"]) or Peer(node, self._backend)
+            node["NodeID"]: self._peers.get(node["NodeID"]) or self._new_peer(node)
             for node in _nodes()
             if all(node["Resources"].get(name, 0) >= size for name, size in self.wanted.items())
         }

@@ -23,6 +23,7 @@ from sapwood.lab.sandbox.warden.tidy import remove
 ASIDE = "/.sapwood"
 # Beside the workspace, since an overlay needs scratch space on the disk that takes its writes.
 OVERLAY_WORK = ".overlays"
+MAX_ARGUMENTS = 9_000
 
 
 class Bubblewrap(Sandbox):
@@ -83,6 +84,11 @@ class Bubblewrap(Sandbox):
         if port := 0 if jail.network else jail.port:
             listen = shlex.join([os.path.realpath(sys.executable), "-IS", "-c", bridge.LISTEN, str(port)])
             argv[-1] = f"{listen} || exit 126; exec 4>&-\n{argv[-1]}"
+        if len(argv) > MAX_ARGUMENTS:
+            raise UsageError(
+                f"Bubblewrap can't mount {len(view.borrowed):,} separate ignored folders. Delete some, gather them in "
+                'one folder, or set `backend = "landlock"` under [sandbox].'
+            )
         folders = [*order["folders"], "top"]
         return {"argv": argv, "cwd": "/", "folders": folders, "descriptor_3": self._filter, "bridge": port}
 

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from typing import Any
 
 from sapwood.errors import OutageError
@@ -88,11 +89,9 @@ async def _read_all(line: socket.socket) -> bytearray:
     return data
 
 
-_wardens: dict[int, Warden] = {}
+_of_process = cache(lambda pid: Warden())
 
 
 def warden() -> Warden:
     """This process's warden, started on first use."""
-    if os.getpid() not in _wardens:
-        _wardens[os.getpid()] = Warden()
-    return _wardens[os.getpid()]
+    return _of_process(os.getpid())

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from glob import escape, glob
+from os.path import expanduser, expandvars
 
 from sapwood.lab.sandbox.paths import within
 from sapwood.task.formats import RUNNERS
@@ -37,7 +38,12 @@ CACHES = {
 # Tokens that can lie in a readable folder: a prefix under /usr, or a home folder that the task lets in.
 TOKENS = """/usr/etc/npmrc /usr/local/etc/npmrc /usr/local/cargo/credentials* ~/.cargo/credentials*
     ~/.cache/huggingface/token ~/.cache/huggingface/stored_tokens
-    ~/.claude/.credentials.json ~/.claude/settings.json ~/.claude.json ~/.codex/auth.json"""
+    ~/.claude/.credentials.json ~/.claude/settings.json ~/.claude.json ~/.codex/auth.json ~/.ray/auth_token
+    $CARGO_HOME/credentials* $HF_HOME/token $HF_HOME/stored_tokens $XDG_CACHE_HOME/huggingface/token
+    $CLAUDE_CONFIG_DIR/.credentials.json $CODEX_HOME/auth.json"""
+# These open only to a task that names them, and not to one that lets the whole home folder in.
+KEYS = """~/.ssh ~/.gnupg ~/.netrc ~/.git-credentials ~/.config/gh ~/.pypirc ~/.npmrc ~/.docker ~/.kube
+    ~/.aws ~/.azure ~/.config/gcloud ~/.kaggle"""
 GPUS = "/dev/nvidia* /dev/kfd /dev/dri /dev/dxg"
 VARIABLES = """PATH LANG LANGUAGE LC_ALL LC_CTYPE LC_NUMERIC LC_COLLATE TZ USER LOGNAME
     VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYENV_VERSION PYTHONPATH PYTHONHASHSEED RUSTUP_TOOLCHAIN JAVA_HOME
@@ -48,7 +54,7 @@ VARIABLES = """PATH LANG LANGUAGE LC_ALL LC_CTYPE LC_NUMERIC LC_COLLATE TZ USER 
 
 
 def matching(patterns: str, folder: str = "/") -> list[str]:
-    paths = (os.path.join(escape(folder), os.path.expanduser(pattern)) for pattern in patterns.split())
+    paths = (os.path.join(escape(folder), expanduser(expandvars(pattern))) for pattern in patterns.split())
     return [match for path in paths for match in sorted(glob(path))]
 
 
@@ -63,7 +69,7 @@ def caches() -> dict[str, str]:
     found = {}
     for place, movers in CACHES.items():
         moved = [os.path.join(os.environ[name], rest) for name, rest in movers.items() if name in os.environ]
-        path = os.path.abspath(moved[0] if moved else os.path.expanduser(f"~/{place}"))
+        path = os.path.abspath(moved[0] if moved else expanduser(f"~/{place}"))
         if os.path.isdir(path):
             found[place] = path
     return found
@@ -80,7 +86,7 @@ def toolchain(folder: str, seen: set[str]) -> Iterator[str]:
     prefix, name = os.path.split(folder)
     if name == "shims":
         yield from matching(VERSION_MANAGER, prefix)
-    elif name == "bin" and prefix not in map(os.path.expanduser, ("~", "~/.local")):
+    elif name == "bin" and prefix not in map(expanduser, ("~", "~/.local")):
         yield from matching(PREFIX, prefix)
         if os.path.isdir(f"{prefix}/pkg/tool"):  # Go compiles its library from source.
             yield from matching("src VERSION go.env", prefix)
@@ -111,6 +117,6 @@ def readable(env: Mapping[str, str], environments: list[str]) -> list[str]:
     paths = [path for folder in folders for path in toolchain(os.path.normpath(folder), seen)]
     for name in ("LD_LIBRARY_PATH", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
         paths += filter(os.path.isabs, env.get(name, "").split(os.pathsep))
-    home = os.path.realpath(os.path.expanduser("~"))
+    home = os.path.realpath(expanduser("~"))
     tools = [path for path in paths if not within(home, [os.path.realpath(path)])]
     return matching(SYSTEM) + matching(ETC, "/etc") + tools + [RUNNERS]

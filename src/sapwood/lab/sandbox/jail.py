@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 OUTPUT_LIMIT = 64 * 10**6
 DEFAULT_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 9 // 10
@@ -23,7 +24,17 @@ class Jail:
     env: Mapping[str, str] = field(default_factory=dict)
     memory: int | None = None  # bytes
     layer: Path | None = None  # a finished workspace, whose entries at borrowed paths lie over the checkout's
+    remade: tuple[str, ...] = ()  # borrowed folders where the layer's takes the place of the checkout's
     mounts: Mapping[str, str] = field(default_factory=dict)  # absolute path: the workspace's folder seen there
+
+    def widened(self, **more: Any) -> Self:
+        """Adds to the fields that hold several things, and sets the others."""
+        for name, given in more.items():
+            if isinstance(usual := getattr(self, name), Mapping):
+                more[name] = {**usual, **given}
+            elif isinstance(usual, tuple):
+                more[name] = (*usual, *given)
+        return replace(self, **more)
 
 
 @dataclass(frozen=True)

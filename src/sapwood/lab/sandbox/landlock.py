@@ -3,6 +3,7 @@
 import filecmp
 import os
 from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from sapwood.lab.sandbox import host
@@ -30,6 +31,7 @@ class Landlock(Relocated):
         private = order["private"]
         writable = [os.path.realpath(jail.workspace), f"{private}/home", f"{private}/tmp"]
         writable += [part for folder in jail.write for part in around(os.path.realpath(folder), view.sealed)]
+        listable = _listable(view)
         terms = {
             "abi": self._abi,
             "grants": [
@@ -37,11 +39,8 @@ class Landlock(Relocated):
                 (rules.DEVICE, DEVICES + self._gpus),
                 (rules.WRITE, writable),
             ],
-            "filter": self._filter(jail.network, bool(jail.port) and not jail.network),
-            "writable": writable,
-            "shared_memory": f"{private}/shm",
-            "network": jail.network,
-            "port": jail.port,
+            "filter": self._filter(jail.network, bool(jail.port) and not jail.network, bool(listable)),
+            "broker": (writable, listable, f"{private}/shm", jail.network, jail.port),
         }
         return super()._confine(order, jail, view) | {"landlock": terms}
 
@@ -66,3 +65,9 @@ def _readable(view: View) -> list[str]:
     # Landlock can only allow, so a folder with a secret in it is allowed piece by piece.
     pieces = [piece for path in view.readable for piece in around(path, view.sealed)]
     return pieces + [piece for path in view.lent for piece in around(path, view.denied)]
+
+
+@lru_cache(maxsize=64)
+def _listable(view: View) -> set[str]:
+    """The readable folders with a secret in them. A rule to list one would also list the folders that are sealed."""
+    return {str(above) for secret in view.sealed for above in Path(secret).parents if within(str(above), view.readable)}

@@ -14,7 +14,7 @@ from sapwood.lab.sandbox.jail import Jail
 from sapwood.lab.sandbox.paths import outermost, within
 from sapwood.lab.sandbox.view import View
 
-SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
 PACKAGES = ".editable"
 
 

@@ -37,25 +37,17 @@ class View:
 
 
 def survey(jail: Jail, env: dict[str, str], private: str) -> View:
-    checkout = os.path.realpath(jail.checkout)
-    denied = [os.path.realpath(path) for path in (*map(str, jail.deny), *host.matching(host.TOKENS), private)]
+    checkout, layer = os.path.realpath(jail.checkout), os.path.realpath(jail.layer) if jail.layer else ""
+    asked = [os.path.abspath(path) for path in jail.read]
+    keys = [path for path in host.matching(host.KEYS) if not any(within(each, [path]) for each in asked)]
+    denied = [os.path.realpath(path) for path in (*map(str, jail.deny), *host.matching(host.TOKENS), *keys, private)]
     sealed = outermost([checkout, *denied])
 
-    borrowed = {}
-    for place in outermost(os.path.normpath(place) for place in jail.borrowed):
-        source = os.path.realpath(os.path.join(checkout, place))
-        if os.path.exists(source) and not within(source, denied) and not within(checkout, [source]):
-            borrowed[place] = source
-    # A borrowed link must not open a part of the checkout that is not itself borrowed.
-    proper = [source for place, source in borrowed.items() if source == os.path.join(checkout, place)]
-    borrowed = {
-        place: source for place, source in borrowed.items() if not within(source, [checkout]) or within(source, proper)
-    }
-
-    layer, over = os.path.realpath(jail.layer) if jail.layer else "", {}
-    for place in outermost(map(os.path.normpath, jail.borrowed)) if layer else ():
+    places = outermost(map(os.path.normpath, jail.borrowed))
+    borrowed, over = _sources(places, checkout, denied), {}
+    for place in places if layer else ():
         if os.path.exists(top := os.path.join(layer, place)) and os.path.realpath(top) == top:
-            if not os.path.isdir(top) or not os.path.isdir(borrowed.get(place, "")):
+            if place in jail.remade or not os.path.isdir(top) or not os.path.isdir(borrowed.get(place, "")):
                 borrowed[place] = top
             elif os.listdir(top):
                 over[place] = top
@@ -63,7 +55,6 @@ def survey(jail: Jail, env: dict[str, str], private: str) -> View:
     totals = accumulate(map(os.path.getsize, files))
 
     environments = [path for path in (*borrowed.values(), *over.values()) if host.matching(ENVIRONMENT, path)]
-    asked = [os.path.abspath(path) for path in jail.read]
     caches = host.caches()
     named = list(filter(os.path.exists, {*host.readable(env, environments), *caches.values(), *asked}))
     readable = outermost(path for path in map(os.path.realpath, named) if not within(path, sealed))
@@ -87,3 +78,15 @@ def survey(jail: Jail, env: dict[str, str], private: str) -> View:
         home={place: home[place] for place in outermost(home)},
         environments=environments + [os.path.dirname(folder) for folder in env["PATH"].split(os.pathsep)],
     )
+
+
+def _sources(places: list[str], checkout: str, denied: list[str]) -> dict[str, str]:
+    """What each borrowed place leads to. A link must not open a part of the checkout that is not itself borrowed."""
+    sources = {place: os.path.realpath(os.path.join(checkout, place)) for place in places}
+    proper = [source for place, source in sources.items() if source == os.path.join(checkout, place)]
+    return {
+        place: source
+        for place, source in sources.items()
+        if os.path.exists(source) and not within(source, denied) and not within(checkout, [source])
+        if not within(source, [checkout]) or within(source, proper)
+    }

@@ -42,6 +42,26 @@ class Call:
     def path(self, address: int) -> str:
         return os.fsdecode(self.read(address, 4096).partition(b"\0")[0]) if address else ""
 
+    @contextlib.contextmanager
+    def pinned(self, folder: int, path: str, follow: bool = True) -> Iterator[str]:
+        """A name that stays bound to the file that the caller means. It is a link to that file's real path."""
+        caller = f"/proc/{self.thread}"
+        start = f"{caller}/cwd" if _int(folder) == AT_FDCWD else f"{caller}/fd/{_int(folder)}"
+        full = os.path.join(start, re.sub(r"^(/proc/self|/dev(?=/fd/))", caller, path)) if path else start
+        descriptor = os.open(full, os.O_PATH | (0 if follow or not path else os.O_NOFOLLOW))
+        try:
+            yield f"/proc/self/fd/{descriptor}"
+        finally:
+            os.close(descriptor)
+
+    def open(self, file: str, flags: int, mode: int = 0) -> int:
+        """Opens a file for the caller, and returns its number there."""
+        descriptor = os.open(file, flags, mode)
+        try:
+            return self.lend(descriptor, flags)
+        finally:
+            os.close(descriptor)
+
     def lend(self, descriptor: int, flags: int, at: int | None = None) -> int:
         """Gives the caller a copy of our descriptor, and returns its number there."""
         how = 0 if at is None else AT_NUMBER
@@ -56,8 +76,9 @@ class Call:
 
 
 class Broker:
-    def __init__(self, writable: list[str], shared_memory: str, network: bool, port: int) -> None:
+    def __init__(self, writable: list[str], listable: set[str], shared_memory: str, network: bool, port: int) -> None:
         self._writable = tuple(folder + "/" for folder in (*writable, shared_memory))
+        self._listable = listable
         self._shared_memory = shared_memory
         self._network = network
         self._port = port
@@ -95,22 +116,21 @@ class Broker:
         if call.name in [*SIGNALS.split(), *TUNING.split(), "setpriority"]:
             _check_target(call)
             return None
+        folder, path, flags, *_ = call.arguments if call.name.endswith("at") else [AT_FDCWD, *call.arguments]
+        if "open" in call.name and flags & (os.O_DIRECTORY | os.O_ACCMODE) == os.O_DIRECTORY:
+            return self._list(call, folder, path, flags)
         return self._redirect(call)
 
-    @contextlib.contextmanager
-    def _writable_file(self, call: Call, folder: int, path: str, follow: bool = True) -> Iterator[str]:
-        """A name that stays bound to the file that the caller means, if that is in a writable folder."""
-        caller = f"/proc/{call.thread}"
-        start = f"{caller}/cwd" if _int(folder) == AT_FDCWD else f"{caller}/fd/{_int(folder)}"
-        full = os.path.join(start, re.sub(r"^(/proc/self|/dev(?=/fd/))", caller, path)) if path else start
-        descriptor = os.open(full, os.O_PATH | (0 if follow or not path else os.O_NOFOLLOW))
-        try:
-            name = f"/proc/self/fd/{descriptor}"
-            if not (os.readlink(name) + "/").startswith(self._writable):
-                raise OSError(errno.EACCES, "outside the workspace")
-            yield name
-        finally:
-            os.close(descriptor)
+    def _check_writable(self, file: str) -> None:
+        if not (os.readlink(file) + "/").startswith(self._writable):
+            raise OSError(errno.EACCES, "outside the workspace")
+
+    def _list(self, call: Call, folder: int, path: int, flags: int) -> int | None:
+        """Landlock still judges whatever is opened through the descriptor that this gives."""
+        with contextlib.suppress(OSError), call.pinned(folder, call.path(path), not flags & os.O_NOFOLLOW) as file:
+            if os.readlink(file) in self._listable:
+                return call.open(file, os.O_DIRECTORY | flags & os.O_CLOEXEC)
+        return None
 
     def _change_metadata(self, call: Call) -> int:
         arguments = call.arguments
@@ -120,7 +140,8 @@ class Broker:
             arguments = [arguments[0], 0, *arguments[1:]]
         folder, path, first, second, third = arguments[:5]
         flags = {"lchown": AT_SYMLINK_NOFOLLOW, "fchownat": third, "utimensat": second}.get(call.name, 0)
-        with self._writable_file(call, folder, call.path(path), not flags & AT_SYMLINK_NOFOLLOW) as file:
+        with call.pinned(folder, call.path(path), not flags & AT_SYMLINK_NOFOLLOW) as file:
+            self._check_writable(file)
             if "chmod" in call.name:
                 os.chmod(file, first & 0o1777)
             elif "chown" in call.name:
@@ -139,7 +160,8 @@ class Broker:
         with open(f"/proc/{call.thread}/fdinfo/{_int(number)}", "rb") as info:
             flags = int(info.read().split()[3], 8)
         if unix and (path := os.fsdecode(raw[2:].partition(b"\0")[0])):
-            with self._writable_file(call, AT_FDCWD, path) as file:
+            with call.pinned(AT_FDCWD, path) as file:
+                self._check_writable(file)
                 line = socket.socket(socket.AF_UNIX)
                 line.connect(file)
         elif not unix and self._port and raw[2:8] == self._port.to_bytes(2) + socket.inet_aton("127.0.0.1"):
@@ -167,11 +189,7 @@ class Broker:
         elif call.name.startswith("link"):
             os.link(file, self._private(call.path(second if call.name == "link" else third)))
         else:
-            descriptor = os.open(file, _int(second), third & 0o777)
-            try:
-                return call.lend(descriptor, second)
-            finally:
-                os.close(descriptor)
+            return call.open(file, _int(second), third & 0o777)
         return 0
 
     def _private(self, path: str) -> str:

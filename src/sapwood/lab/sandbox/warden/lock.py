@@ -22,6 +22,6 @@ class Lock:
 
     def attend(self) -> None:
         self._command.close()
-        broker = Broker(*(self._terms[name] for name in ("writable", "shared_memory", "network", "port")))
+        broker = Broker(*self._terms["broker"])
         for listener in socket.recv_fds(self._keeper, 1, 1)[1]:
             _thread.start_new_thread(broker.serve, (listener,))

@@ -80,7 +80,7 @@ def beside_namespaces() -> bytes:
     return _program({"add_key request_key keyctl io_uring_setup": absent, "socket": sockets}, X32_CALLS - 1)
 
 
-def beside_landlock(abi: int, gpu: bool, network: bool, bridged: bool) -> bytes:
+def beside_landlock(abi: int, gpu: bool, network: bool, bridged: bool, listing: bool) -> bytes:
     # A datagram socket can send to any address without connecting, even as one of a pair.
     connected: list[int] = [socket.SOCK_STREAM, socket.SOCK_SEQPACKET]
     unix = _argument(1) + _step(AND, 0xF) + _when(IF_EQUAL, connected, allow) + denied
@@ -90,7 +90,7 @@ def beside_landlock(abi: int, gpu: bool, network: bool, bridged: bool) -> bytes:
     internet = _argument(0) + _when(IF_EQUAL, [socket.AF_INET], ask) if bridged else b""
     options = _argument(1) + _when(IF_EQUAL, [socket.IPPROTO_TCP], _step(RETURN, REFUSE)) if bridged else b""
     # Shared memory is opened to read and write, and CUDA opens a thread's name to write.
-    brokered_opens = _when(IF_ANY_BIT, [os.O_RDWR | (os.O_WRONLY if gpu else 0)], ask) + allow
+    brokered_opens = _when(IF_ANY_BIT, [os.O_RDWR | os.O_WRONLY * gpu | os.O_DIRECTORY * listing], ask) + allow
     scoped = abi >= ABI_SIGNALS
     verdicts = {
         "open": _argument(1) + brokered_opens,

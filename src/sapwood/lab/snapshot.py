@@ -1,0 +1,69 @@
+"""Which of a workspace's changes become a commit, which are left out, and which are refused."""
+
+import os
+from typing import TYPE_CHECKING
+
+from sapwood.lab.folder import RefusedChangeError
+from sapwood.task.blocks import violation
+from sapwood.task.files import FileRules
+from sapwood.text import some
+
+if TYPE_CHECKING:
+    from sapwood.lab.workspace import Workspace
+
+MAX_CHANGED_FILES = 5_000
+MAX_CHANGED_BYTES = 50_000_000
+
+
+class ForbiddenChangeError(RefusedChangeError):
+    def __init__(self, paths: list[str], rules: FileRules) -> None:
+        super().__init__(f"It changed what it may not: {some([rules.explain(path) for path in paths], 5)}.")
+        self.paths = paths
+
+
+def take_snapshot(workspace: "Workspace") -> tuple[str, list[str]]:
+    rules, repository = workspace.site.rules, workspace.site.repository
+    touched, new = workspace.touched_files(), workspace.new_files()
+    # Git obeys such a file as it reads the others, and would wait for ever on a pipe of that name.
+    for path in (*new, *(path for path in touched if not workspace.is_file_or_link(path))):
+        if os.path.basename(path) == ".gitattributes":
+            workspace.remove(path)
+    forbidden = workspace.modified([path for path in touched if not rules.editable(path)])
+    forbidden += [path for path in new if path in workspace.site.layout.files and not rules.editable(path)]
+    if forbidden:
+        raise ForbiddenChangeError(sorted(forbidden), rules)
+
+    wanted = {path for path in filter(workspace.is_file_or_link, new) if rules.editable(path)}
+    wanted = {path for path in wanted if not rules.shadows(path)}
+    kept = wanted - repository.ignored([path for path in wanted if not rules.listed(path)])
+    changed = {*filter(rules.editable, touched), *kept}
+    if len(changed) > MAX_CHANGED_FILES:
+        raise RefusedChangeError(f"It changed {len(changed):,} files, over the limit of {MAX_CHANGED_FILES:,}.")
+    present = set(filter(workspace.is_file_or_link, changed))
+    _check_size_and_secrets(workspace, present)
+    if rules.task.files.blocks:
+        _check_blocks(workspace, changed)
+    tree = repository.tree_with(workspace.commit, present, gone=changed - present, work_tree=workspace.root)
+    return tree, sorted(path for path in new + workspace.written_in_borrowed() if path not in kept)
+
+
+def _check_size_and_secrets(workspace: "Workspace", paths: set[str]) -> None:
+    sizes = {path: os.lstat(workspace.root / path).st_size for path in paths}
+    if sum(sizes.values()) > MAX_CHANGED_BYTES:
+        raise RefusedChangeError(
+            f"The files that it changed hold over {MAX_CHANGED_BYTES // 10**6} MB, the limit. "
+            f"The largest is {max(sizes, key=sizes.__getitem__)}."
+        )
+    for path in sorted(paths):
+        full = workspace.root / path
+        content = os.fsencode(full.readlink()) if full.is_symlink() else full.read_bytes()
+        if name := workspace.site.secrets.found_in(content + os.fsencode(path)):
+            raise RefusedChangeError(f"It wrote the value of {name} into {path}. Secrets are never committed.")
+
+
+def _check_blocks(workspace: "Workspace", paths: set[str]) -> None:
+    site = workspace.site
+    for path in sorted(paths & site.layout.files):
+        old = site.repository.run("cat-file", "--filters", f"{site.baseline}:{path}", work_tree=workspace.root)
+        if reason := violation(old, (workspace.root / path).read_bytes() if workspace.is_plain_file(path) else None):
+            raise RefusedChangeError(f"{path}: {reason}.")

@@ -1,0 +1,92 @@
+"""Whatever commands did to a workspace, a snapshot is what they left and a reset is the commit."""
+
+import asyncio
+import os
+import random
+import subprocess
+
+import pytest
+
+from sapwood.engine.project import find_project
+from sapwood.lab import git
+from sapwood.lab.folder import walk
+from sapwood.lab.site import open_site
+from sapwood.lab.workspace import ForbiddenChangeError, Workspace
+from tests.support.project import Project
+
+PATHS = ["a", "a/b", "a/b/c", "a/d", "e", "e/:f", "*", "empty", "empty/g"]
+EDITS = [
+    "rm -rf {path}",
+    "rm -rf {path}; mkdir -p {path}",
+    "rm -rf {path}; mkdir -p {path}; rmdir {path}; echo {number} > {path}",
+    "rm -rf {path}; mkdir -p {path}; rmdir {path}; ln -s nowhere {path}",
+    "echo {number} >> {path}",
+    "test -f {path} && chmod +x {path}",
+    "test -d {path} && chmod 700 {path}",
+]
+
+
+def workspace_of(project):
+    commit, scratch = project.git("rev-parse", "HEAD").strip(), project.root.parent / "scratch"
+    site = asyncio.run(open_site(find_project(project.root, None, {}), commit, scratch))
+    workspace = Workspace(site, scratch, held_out=False)
+    workspace.reset(commit)
+    return workspace
+
+
+def shell(workspace, command):
+    return asyncio.run(workspace.run(command, timeout=60))
+
+
+def contents(root):
+    paths = (root / path for path, _ in walk(root))
+    return {
+        str(path.relative_to(root)): path.readlink() if path.is_symlink() else (path.read_text(), path.stat().st_mode)
+        for path in paths
+        if path.is_symlink() or path.is_file()
+    }
+
+
+@pytest.mark.parametrize("seed, most", [(0, 200), (1, 200), (2, 0)])
+def test_snapshots_and_resets_agree_with_git(tmp_path, monkeypatch, seed, most):
+    monkeypatch.setattr(git, "MAX_PATHSPECS", most)
+    project = Project(tmp_path, {"a/b/c": "1", "a/d": "2"}, files={"edit": None}, sandbox={"backend": "none"})
+    (project.root / "empty").mkdir()
+    workspace, draw = workspace_of(project), random.Random(seed)
+    repository, left = workspace.site.repository, {workspace.commit: contents(workspace.root)}
+    for number in range(25):
+        for _ in range(2):
+            edits = (draw.choice(EDITS).format(path=f"'{draw.choice(PATHS)}'", number=number) for _ in range(3))
+            shell(workspace, "; ".join(edits))
+            commit = repository.commit(workspace.snapshot()[0], workspace.commit, "Work")
+            left[commit] = contents(workspace.root)
+            assert set(repository.files(commit)) == {*left[commit], "data/test/offset"}
+        workspace.reset(commit := draw.choice(list(left)))
+        assert contents(workspace.root) == left[commit]
+        assert workspace.files() == sorted(left[commit])
+        folders = {path for path, _ in walk(workspace.root) if path not in left[commit]}
+        assert {path for path in folders if not os.listdir(workspace.root / path)} <= {"empty"}
+        shell(workspace, "true")
+        assert workspace.changes() == ([], [])
+
+
+def test_only_a_real_change_to_a_fixed_file_is_refused_and_it_is_not_stored(tmp_path):
+    project = Project(tmp_path, sandbox={"backend": "none"})
+    workspace = workspace_of(project)
+    shell(workspace, "cp notes.txt copy; mv copy notes.txt; echo changed > eval.py; rm -r data; ln -s . data")
+    stored = project.git("count-objects")
+    with pytest.raises(ForbiddenChangeError) as refusal:
+        workspace.snapshot()
+    assert (refusal.value.paths, project.git("count-objects")) == (["data/dev/offset", "eval.py"], stored)
+    workspace.put_back(refusal.value.paths)
+    assert workspace.snapshot() == (workspace.site.repository.tree_of(workspace.commit), [])
+
+
+@pytest.mark.parametrize("making", ["mkfifo .gitattributes", "echo '* text' > .gitattributes"])
+def test_attributes_that_a_command_left_do_not_steer_git(tmp_path, making):
+    project = Project(tmp_path, sandbox={"backend": "none"})
+    workspace = workspace_of(project)
+    shell(workspace, rf"{making}; printf 'VALUE = 2\r\n' > solution.py")
+    tree, left_out = workspace.snapshot()
+    stored = subprocess.check_output(["git", "show", f"{tree}:solution.py"], cwd=project.root)
+    assert (stored, left_out) == (b"VALUE = 2\r\n", [".gitattributes"])
