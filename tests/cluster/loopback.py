@@ -49,7 +49,7 @@ class Loopback:
         # A dying node may still be tidying its own files.
         wait_for(lambda: shutil.rmtree(self.common, ignore_errors=True) or not self.common.exists())
 
-    def add(self, name, gpus=()):
+    def add(self, name, gpus=(), **variables):
         self._started += 1
         home = self.common / name
         home.mkdir()
@@ -61,7 +61,7 @@ class Loopback:
         command += ["--num-cpus=1", f"--num-gpus={len(gpus)}", f"--object-store-memory={10**8}"]
         command += [f"--min-worker-port={ports}", f"--max-worker-port={ports + 99}"]
         env = {"PATH": f"{BIN}:{os.defpath}", "HOME": home, "TMPDIR": home, "LOGNAME": name, "PYTHONUNBUFFERED": "1"}
-        env |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus), **self.env}
+        env |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus), **self.env, **variables}
         # With its own process namespace, a node dies all at once, as a machine does.
         apart = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", NODE, self.private]
         log = self.common / f"{name}.log"

@@ -234,3 +234,10 @@ def test_episodes_are_collected_on_a_node(cluster):
     with Server(climber) as server:
         found = project.json("collect", ".", *server.flags, "--rounds", 5, "--ray", project.task["resources"]["ray"])
     assert [episode["final"] - episode["baseline"] for episode in found["episodes"]] == [5]
+
+
+def test_the_network_is_refused_on_a_node_that_asks_for_no_token():
+    with Loopback() as careless:
+        careless.add("head", RAY_AUTH_MODE="disabled")
+        project = careless.project("open", ideas=[set_value(5)], sandbox={"network": True})
+        assert "RAY_AUTH_MODE=disabled" in " ".join(project.refusal().split())

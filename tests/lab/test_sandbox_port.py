@@ -3,7 +3,9 @@
 import asyncio
 import select
 import socket
+from pathlib import Path
 
+from sapwood.lab.sandbox.client import warden
 from tests.lab import test_sandbox_support as support
 from tests.lab.test_sandbox_support import every, python, sealed
 
@@ -64,3 +66,4 @@ def test_a_pause_stops_the_whole_tree_and_its_clock(bench):
     outcome = asyncio.run(serve(bench, hold, command, timeout=2))
     assert (outcome.code, outcome.stopped) == (0, None)
     assert sizes[0] == sizes[1]
+    assert not list(Path(warden().root).glob("pause-*"))

@@ -144,6 +144,11 @@ def test_python_is_found_without_an_activated_environment(bench, monkeypatch):
     assert bench.output("python -c 'import sys, pytest; print(sys.prefix)'") == sys.prefix
 
 
+@pytest.mark.parametrize("backend", support.SEALED[-1:])
+def test_pip_installs_into_a_new_environment(bench):
+    assert "/.venv/lib/" in bench.output("python -m venv .venv && .venv/bin/pip --version", timeout=280)
+
+
 @sealed
 def test_multiprocessing_works(bench):
     plant(bench.workspace / "pools.py", POOLS)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import subprocess
+import time
 
 import pytest
 
@@ -90,3 +91,21 @@ def test_attributes_that_a_command_left_do_not_steer_git(tmp_path, making):
     tree, left_out = workspace.snapshot()
     stored = subprocess.check_output(["git", "show", f"{tree}:solution.py"], cwd=project.root)
     assert (stored, left_out) == (b"VALUE = 2\r\n", [".gitattributes"])
+
+
+def test_a_quick_write_shows_on_a_disk_that_keeps_whole_seconds(tmp_path, monkeypatch):
+    def coarse(look):
+        def rounded(*arguments, **options):
+            status = look(*arguments, **options)
+            times = {name: getattr(status, name) // 10**9 * 10**9 for name in ("st_mtime_ns", "st_ctime_ns")}
+            return os.stat_result(status, times)
+
+        return rounded
+
+    workspace = workspace_of(Project(tmp_path, sandbox={"backend": "none"}))
+    for name in ("stat", "lstat"):
+        monkeypatch.setattr(os, name, coarse(getattr(os, name)))
+    time.sleep(1 - time.time() % 1 + 0.02)
+    workspace.make_newest(["solution.py"])
+    shell(workspace, "echo 'VALUE = 5' > solution.py")
+    assert "solution.py" in workspace.touched_files()

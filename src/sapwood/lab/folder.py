@@ -1,7 +1,9 @@
 """Tells what commands have changed in a folder. They may have left anything there, so no link is followed."""
 
+import asyncio
 import os
 import stat
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, islice
@@ -33,6 +35,7 @@ class Folder:
         self._ignored = frozenset(ignored)
         self._known: dict[str, Stamp] = {}
         self._changes: Changes | None = None
+        self._noted_at = 0.0
 
     def files(self) -> list[str]:
         return sorted(filter(self._was_file, self._known))
@@ -68,6 +71,11 @@ class Folder:
         if self._mode(path):
             remove(str(self.root / path))
 
+    async def _let_clock_tick(self) -> None:
+        """On a disk that keeps times in whole seconds, a write just after the last look would not show."""
+        if os.stat(self.root).st_ctime_ns % 10**9 == 0:
+            await asyncio.sleep(self._noted_at + 1.01 - time.monotonic())
+
     def _clear(self, paths: Iterable[str]) -> set[str]:
         """Remove these paths and the folders that this empties. Returns them, with the known ones inside them."""
         paths = set(paths)
@@ -94,10 +102,12 @@ class Folder:
             if path not in self._ignored and ("/" not in path or self._was_folder(os.path.dirname(path))):
                 with suppress(FileNotFoundError):
                     self._known[path] = stamp(os.lstat(self.root / path))
+        self._noted_at = time.monotonic()
 
     def _note_all(self) -> None:
         found = walk(self.root, enter=lambda path: path not in self._ignored)
         self._known = {path: each for path, each in found if path not in self._ignored}
+        self._noted_at = time.monotonic()
 
     def _files_under(self, tops: Iterable[str]) -> Iterator[str]:
         for top in (top for top in tops if not is_junk(top)):

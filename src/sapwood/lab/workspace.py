@@ -83,6 +83,7 @@ class Workspace(Folder):
     ) -> Outcome:
         """`scoring` lets it write SAPWOOD_RESULT. `wider` adds to the fields of its jail."""
         self._touch()
+        await self._let_clock_tick()
         jail = self._jail.widened(**wider)
         if scoring:
             result = self.site.sandbox.inside(jail, self.results / NAME)

@@ -13,21 +13,15 @@ import ray
 
 from sapwood.errors import UsageError
 
-OPEN_PORTS = (
-    "With sandbox.network, a command could leave its sandbox through Ray's ports. "
-    "Start the cluster with token authentication, and unset RAY_AUTH_MODE."
-)
-
-
-def asks_for_token() -> bool:
-    """Each machine decides this for itself, and one that does not also lets in a driver that has a token."""
-    return os.environ.get("RAY_AUTH_MODE", "token").lower() == "token"
-
 
 @contextmanager
 def connected(address: str, *, network: bool) -> Iterator[None]:
-    if network and not asks_for_token():
-        raise UsageError(OPEN_PORTS)
+    # Ray refuses a driver whose mode is not the cluster's, so ours tells whether its ports are open.
+    if network and os.environ.get("RAY_AUTH_MODE", "token").lower() != "token":
+        raise UsageError(
+            "With sandbox.network, a command could leave its sandbox through Ray's ports. "
+            "Start the cluster with token authentication, and unset RAY_AUTH_MODE."
+        )
     if ray.is_initialized():  # The program that calls Sapwood has its own connection.
         yield
         return

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.cluster import files
-from sapwood.lab.cluster.connection import OPEN_PORTS, asks_for_token
 from sapwood.lab.cluster.files import Entry
 from sapwood.lab.cluster.tunnel import Frame, TunnelEnd
 from sapwood.lab.evaluator import MIN_FREE_BYTES
@@ -60,12 +59,10 @@ class Node:
         self._tunnels: dict[int, TunnelEnd] = {}
         (self._root / "cache").mkdir()
 
-    async def seal(self, release: str, backend: str, network: bool) -> str | None:
+    async def seal(self, release: str, backend: str) -> str | None:
         """Why this node can't be used, if it can't."""
         if release != version("sapwood"):
             return f"It has Sapwood {version('sapwood')}. Install {release} there."
-        if network and not asks_for_token():
-            return OPEN_PORTS
         try:
             self._sandbox = await choose_sandbox(backend, self._root.parent)
         except UsageError as error:

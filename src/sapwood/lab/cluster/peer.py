@@ -21,13 +21,13 @@ BATCH_BYTES = 64 * 10**6
 
 
 class Peer:
-    def __init__(self, node: dict[str, Any], backend: str, network: bool) -> None:
+    def __init__(self, node: dict[str, Any], backend: str) -> None:
         self.address: str = node["NodeManagerAddress"]
         pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         # The warden must outlive the actor, to clear up after it.
         spare = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
         self._actor = ray.remote(num_cpus=0, scheduling_strategy=pinned, runtime_env=spare)(Node).remote()
-        self._sealed = self._actor.seal.remote(version("sapwood"), backend, network)
+        self._sealed = self._actor.seal.remote(version("sapwood"), backend)
         self._sending = asyncio.Lock()
 
     async def check(self, needs: dict[str, int]) -> None:

@@ -5,7 +5,6 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import ray
@@ -31,7 +30,7 @@ class Place:
 class Reservations:
     def __init__(self, task: Task, backend: str) -> None:
         self.wanted = _request(task)
-        self._new_peer = partial(Peer, backend=backend, network=task.sandbox.network)
+        self._backend = backend
         self._peers: dict[str, Peer] = {}
         self._groups: dict[Any, asyncio.Task[None]] = {}
         self._idle: list[Place] = []
@@ -43,7 +42,7 @@ class Reservations:
     def peers(self) -> dict[str, Peer]:
         """The live nodes that are large enough for an attempt."""
         self._peers = {
-            node["NodeID"]: self._peers.get(node["NodeID"]) or self._new_peer(node)
+            node["NodeID"]: self._peers.get(node["NodeID"]) or Peer(node, self._backend)
             for node in _nodes()
             if all(node["Resources"].get(name, 0) >= size for name, size in self.wanted.items())
         }

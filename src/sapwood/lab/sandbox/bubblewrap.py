@@ -68,7 +68,7 @@ class Bubblewrap(Sandbox):
         argv = [self._program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         argv += ["--seccomp", "3"] * bool(self._filter)
         argv += ["--bind", f"{private}/top", "/tmp", *_system(view, jail.network)]
-        argv += _masks(_holes(view), "/", "/")
+        argv += _masks(view.holes, "/", "/")
         for folder in jail.write:
             source, path = os.path.realpath(folder), str(self.inside(jail, folder))
             argv += ["--bind", source, path, *_masks(_secrets_in(source, view), source, path)]
@@ -157,11 +157,6 @@ def _copy_of_etc() -> tuple[str, set[str]]:
             continue
         copied.add(path)
     return etc, copied
-
-
-@lru_cache(maxsize=64)
-def _holes(view: View) -> list[str]:
-    return [path for path in view.sealed if within(path, view.readable)]
 
 
 @lru_cache(maxsize=4096)

@@ -12,11 +12,12 @@ from sapwood.task.formats import RUNNERS
 SYSTEM = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /sys /nix/store /var/cache/fontconfig
     /System/Library /System/Cryptexes /Library/Frameworks /Library/Developer /Library/Java /Library/Apple
     /Applications/Xcode.app /var/db/timezone /var/db/dyld /var/select"""
-# /etc also holds password hashes, private keys and package indexes with their tokens.
+# /etc also holds password hashes, private keys and package indexes with their tokens. Under Landlock the rest is
+# unreadable and not absent, which stops some programs: pip, for one, needs debian_version.
 ETC = """alternatives ld.so.cache ld-musl-* passwd group nsswitch.conf hosts resolv.conf services protocols
-    localtime os-release mime.types fonts ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs
+    localtime timezone *-release debian_version mime.types fonts ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs
     pki/tls/cert.pem pki/ca-trust ca-certificates crypto-policies java* python3* R OpenCL
-    maven/m2.conf maven/logging"""
+    host.conf gai.conf matplotlibrc perl openmpi maven/m2.conf maven/logging"""
 # What a toolchain keeps beside its `bin`. Its settings and tokens lie elsewhere in the same folder.
 PREFIX = """bin lib lib64 libexec include share pyvenv.cfg conda-meta ssl *-conda-* conf jre release
     nvvm targets pkg/tool pkg/include Cellar opt"""

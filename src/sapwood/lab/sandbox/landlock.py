@@ -63,11 +63,11 @@ class Landlock(Relocated):
 @lru_cache(maxsize=64)
 def _readable(view: View) -> list[str]:
     # Landlock can only allow, so a folder with a secret in it is allowed piece by piece.
-    pieces = [piece for path in view.readable for piece in around(path, view.sealed)]
+    pieces = [piece for path in view.readable for piece in around(path, view.holes)]
     return pieces + [piece for path in view.lent for piece in around(path, view.denied)]
 
 
 @lru_cache(maxsize=64)
 def _listable(view: View) -> set[str]:
     """The readable folders with a secret in them. A rule to list one would also list the folders that are sealed."""
-    return {str(above) for secret in view.sealed for above in Path(secret).parents if within(str(above), view.readable)}
+    return {str(above) for hole in view.holes for above in Path(hole).parents if within(str(above), view.readable)}

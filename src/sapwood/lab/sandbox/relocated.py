@@ -36,7 +36,7 @@ class Relocated(Sandbox):
         env = dict(order["env"])
 
         def moved(path: str) -> str:
-            if os.path.isabs(path) and _is_code(real := _resolved(path), view) and not within(real, [workspace]):
+            if os.path.isabs(path) and _is_code(real := os.path.realpath(path), view) and not within(real, [workspace]):
                 return workspace + real.removeprefix(next(root for root in _roots(view) if within(real, [root])))
             return path
 
@@ -50,11 +50,6 @@ class Relocated(Sandbox):
         env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(workspace)
         env["GIT_CONFIG_NOSYSTEM"] = "1"  # Git gives up if /etc/gitconfig exists and cannot be read.
         return {"env": env, "home": order["home"] | links, "cwd": os.path.join(workspace, jail.cwd)}
-
-
-@lru_cache(maxsize=1024)
-def _resolved(path: str) -> str:
-    return os.path.realpath(path)
 
 
 def _roots(view: View) -> list[str]:
@@ -81,6 +76,6 @@ def _editable(view: View) -> tuple[list[str], dict[str, str]]:
                         suffix = "" if os.path.isdir(path) else ".py"
                         packages[name.replace(".", "/") + suffix] = path + suffix
     return (
-        [folder for folder in dict.fromkeys(folders) if _is_code(_resolved(folder), view)],
-        {name: packages[name] for name in outermost(packages) if _is_code(_resolved(packages[name]), view)},
+        [folder for folder in dict.fromkeys(folders) if _is_code(os.path.realpath(folder), view)],
+        {name: packages[name] for name in outermost(packages) if _is_code(os.path.realpath(packages[name]), view)},
     )

@@ -21,8 +21,9 @@ class View:
 
     checkout: str
     readable: list[str]
-    sealed: list[str]  # holes in `readable`: the checkout, and all of `denied`
-    denied: list[str]  # holes in `borrowed` too
+    sealed: list[str]  # the checkout, and all of `denied`
+    holes: list[str]  # those of them that lie in `readable`
+    denied: list[str]  # sealed in `borrowed` too
     borrowed: dict[str, str]  # place in the workspace: the file or folder to show there
     over: dict[str, str]  # place in the workspace: the layer's folder that lies over that one
     copied: set[str]  # the borrowed single files of which each workspace has a copy
@@ -69,6 +70,7 @@ def survey(jail: Jail, env: dict[str, str], private: str) -> View:
         checkout=checkout,
         readable=readable,
         sealed=sealed,
+        holes=[path for path in sealed if within(path, readable)],
         denied=denied,
         borrowed=borrowed,
         over=over,

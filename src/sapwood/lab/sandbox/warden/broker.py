@@ -19,7 +19,7 @@ from . import bridge, family
 from .rules import checked
 from .seccomp import AT_FDCWD, METADATA, NUMBERS, SIGNALS, TUNING
 
-RECEIVE, SEND, ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+RECEIVE, SEND, STILL_WAITING, ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 CONTINUE, AT_NUMBER = 1, 1
 AT_SYMLINK_NOFOLLOW = 0x100
 NAMES = {number: name for name, number in NUMBERS.items()}
@@ -37,7 +37,10 @@ class Call:
 
     def read(self, address: int, size: int) -> bytes:
         with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
-            return os.pread(memory.fileno(), size, address)
+            data = os.pread(memory.fileno(), size, address)
+        # This fails if the caller has died, in which case its number may have passed to another process.
+        fcntl.ioctl(self._listener, STILL_WAITING, struct.pack("Q", self._id))
+        return data
 
     def path(self, address: int) -> str:
         return os.fsdecode(self.read(address, 4096).partition(b"\0")[0]) if address else ""

@@ -71,6 +71,8 @@ def keep(order: dict[str, Any], harness: socket.socket) -> tuple[int, bytes, byt
                 weigh_at = now + max(WEIGH_EVERY, min(5, 100 * (time.monotonic() - now)))
     finally:
         family.end_all(pid)
+        if door:
+            remove(order["pause"])
 
     for pipe, text in output.items():
         while select.select([pipe], [], [], 0)[0] and (data := os.read(pipe, 2**16)):
