@@ -90,6 +90,25 @@ def test_a_doubtful_answer_is_sent_back_and_the_best_one_stands(project):
     assert (found["answer"], found["confidence"], found["accepted"]) == ("Basalt", 0.4, False)
 
 
+def test_after_a_misquotation_the_passages_are_still_there(project):
+    wrong, right = step(answer="80", quotes=["Heron is using port 80."]), step(answer="80", quotes=[PORT])
+    found, sent = ask(project, wrong, verdict("accept"), right, verdict("accept"))
+    assert found["accepted"] and PORT in sent[2] and all("Dropped" in text for text in sent[1:3])
+
+
+def test_an_invented_quotation_cannot_ride_on_earlier_evidence(project):
+    replies = (step("more", quotes=[PORT]), step(answer="7", quotes=["Heron is in rack 7."]), verdict("accept"))
+    found, _ = ask(project, *replies, turns=3)
+    assert (found["accepted"], found["confidence"]) == (False, 0)
+
+
+def test_a_corrected_answer_replaces_a_surer_one_and_outlives_an_outage(project):
+    replies = (step(answer="Basalt", quotes=[RUNS_ON], confidence=1), verdict("revise", quotes=[]))
+    found, _ = ask(project, *replies, step(answer="80", quotes=[PORT], confidence=0.6), error(401))
+    assert (found["answer"], found["stop_reason"], found["accepted"]) == ("80", "error", False)
+    assert [each["quote"] for each in found["evidence"]] == [PORT[:-1]]
+
+
 def test_an_empty_result_is_told_to_the_model(project):
     found, sent = ask(project, step("search", query='" OR * NEAR( ^'), step(), question="Zebras?", turns=2)
     assert all("Nothing was found" in text for text in sent)
@@ -136,6 +155,21 @@ def test_code_quotes_and_judges_for_a_model_without_tools(project):
 
 
 @pytest.mark.parametrize(
+    ("question", "right", "wrong"),
+    [
+        ("Which port does Stork use?", "Port 81.", "Port 443."),
+        ("What is the timeout of Stork?", "3.5 seconds", "5.3 seconds"),
+        ("In what is Stork written?", "Rust, by the platform team.", "Java, by the platform team."),
+    ],
+)
+def test_code_accepts_only_what_a_sentence_bears_out(project, question, right, wrong):
+    facts = "Stork uses port 81. Egret uses port 443. Its timeout is 3.5 seconds."
+    project.write({"wiki/c.md": f"{facts} Stork is written in Rust by the platform team."})
+    for answer in (right, wrong):
+        assert ask(project, without_tools(answer), question=question, turns=1)[0]["accepted"] is (answer == right)
+
+
+@pytest.mark.parametrize(
     ("quote", "expected"),
     [
         ("the RUN took 300 seconds.", "The run took\n  300 seconds"),
@@ -146,11 +180,18 @@ def test_code_quotes_and_judges_for_a_model_without_tools(project):
         ("The run took 301 seconds", None),
         ("The run ... seconds", None),
         ("run", None),
+        ("the optimizer can't fail", "The opti-\nmizer can't fail"),
+        ("The optimizer can", None),
+        ("5 degrees at night", None),
+        ("at night, at rate 1e", None),
+        ("возможно это сделать", None),
+        ("a study of herons", "A Study of Herons"),
     ],
 )
 def test_a_quotation_is_the_sources_own_words(quote, expected):
     text = "The run took\n  300 seconds. It’s “fine” – ﬁnal. Its accuracy was 91.5% on the test set."
-    found = find_quote(quote, [Passage("a", text)])
+    text += " The opti-\nmizer can't fail at -5 degrees at night, at rate 1e-5. Невозможно это сделать."
+    found = find_quote(quote, [Passage("a", text, "A Study of Herons")])
     assert (found and found.text) == expected
 
 

@@ -14,7 +14,7 @@ FILES = {
 def reader(request):
     if "You check a colleague" in request.raw:
         return verdict("accept")
-    return step(answer="Use a <b>larger</b> value.", quotes=[ADVICE, SECRET])
+    return step(answer="Use a <b>larger</b> value.", quotes=[ADVICE])
 
 
 def test_prior_work_reaches_the_coordinator_the_report_and_the_ledger(tmp_path):

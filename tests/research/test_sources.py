@@ -13,11 +13,11 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 import sapwood
-from sapwood.agents.research import arxiv, folder, web
+from sapwood.agents.research import arxiv, folder, mcp_search, web
 from sapwood.agents.research.library import Library
 from sapwood.agents.research.passages import Passage, SourceError
 from sapwood.task.secrets import Secrets
-from tests.support.project import SECRET, Project, wait_for
+from tests.support.project import SECRET, Project, toml, wait_for
 from tests.support.research import Site, briefs, in_order, pdf, step, verdict
 from tests.support.server import Server
 
@@ -86,6 +86,44 @@ def test_hidden_files_secrets_and_links_out_are_never_read(tmp_path):
     assert not any(SECRET.encode() in file.read_bytes() for file in (tmp_path / "cache").rglob("*.sqlite*"))
 
 
+def test_what_a_task_hides_behind_links_or_outside_its_folder_is_never_read(tmp_path):
+    held = {f"{place}/a.md": SECRET for place in ("store/v2", "../beside", "../far", "shared/test", "../disk")}
+    project = Project(tmp_path / "work", held | {"notes/a.md": "An open canary."})
+    project.set_task(files={"hide": ["data/test", "linked", "big", "../beside", str(tmp_path / "work/far")]})
+    project.write({"sub/sapwood.toml": toml(project.task | {"files": {"hide": ["../shared/t*"]}})})
+    os.symlink("store/v2", project.root / "linked")
+    os.symlink("../disk", project.root / "big")
+    assert sources_of(project.root, "..", "canary") == ["../repo/notes/a.md"]
+    for source in ("big", "../far", "store"):
+        with pytest.raises(sapwood.UsageError, match="not hidden"):
+            opened(project.root, source)
+
+
+def test_a_shared_index_stays_true_and_a_damaged_one_is_rebuilt(tmp_path):
+    project = Project(tmp_path, {"w/a.md": "heron one", "w/b.md": "heron two"})
+    with closing(opened(project.root, "w")) as first:
+        (project.root / "w/b.md").unlink()
+        project.write({"w/c.md": "heron three", "w/a.md": "heron four"})
+        assert sorted(sources_of(project.root, "w", "heron")) == ["w/a.md", "w/c.md"]
+        assert search(first, "heron") == [Passage("w/a.md", "heron four")]
+    next((tmp_path / "cache").rglob("*.sqlite")).write_text("damaged" * 1000)
+    assert sources_of(project.root, "w", "three") == ["w/c.md"]
+
+
+@pytest.mark.parametrize(
+    ("result", "records"),
+    [
+        ('{"id": "r1", "results": [{"url": "u", "highlights": ["A", "B"]}]}', [("u", "", "A\nB")]),
+        ([{"page_content": "A", "tags": [], "metadata": {"source": "a.md"}}], [("a.md", "", "A")]),
+        ({"answer": "A", "citations": ["u"]}, [("", "", "A\nu")]),
+        ({"query": "herons", "total": 0}, []),
+        ({"result": "[not JSON]"}, [("", "", "[not JSON]")]),
+    ],
+)
+def test_the_shapes_of_mcp_results(result, records):
+    assert list(mcp_search._records(result, "herons")) == records
+
+
 def feed(*entries):
     entries = (
         f"<entry><id>{link}</id><title>A\n  title</title><summary>{text}</summary></entry>" for link, text in entries
@@ -144,7 +182,7 @@ def test_arxiv_pages_without_asking_twice(tmp_path, monkeypatch):
         ((400, *feed(("http://arxiv.org/api/errors#start", "start must be an integer"))[1:]), "must be an integer", 1),
         ((200, {}, "<html>Down for repairs</html>"), "Down for repairs", 1),
         ((429, {}, "Rate exceeded."), "HTTP 429", 4),
-        ((503, {"retry-after": "3600"}, ""), "HTTP 503", 1),
+        ((503, {"retry-after": "3600"}, ""), "no requests in the next", 1),
     ],
 )
 def test_a_failing_source_is_an_error_alone_and_left_out_beside_another(

@@ -13,7 +13,7 @@ from sapwood.text import count, line
 @click.argument("question")
 @click.option("--source", "sources", multiple=True, help="A folder, a file, arxiv, mcp:COMMAND or mcp:URL. Repeatable.")
 @model_flags
-@click.option("--turns", metavar="N", help="Stop after this many model calls. [default: 20]")
+@click.option("--turns", metavar="N", help="Stop after this many replies of the model. [default: 20]")
 @cost_flags
 @json_flag
 def ask(as_json: bool, **settings: Any) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ class Scout:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._library: Library | None = None
+        self._closing = ExitStack()
         self._one_at_a_time = asyncio.Lock()
         self._tried = {(each["kind"], each["node"]) for each in session.state.research}
 
@@ -34,13 +36,13 @@ class Scout:
         site, state = self._session.pool.site, self._session.state
         if not self._library:
             library, here = Library(site.secrets, self._session.journal.note), site.repository.root / state.folder
+            self._closing.callback(library.close)
             await library.open(site.rules.task.research.sources, here, self._visible, f"{here}\0{state.task_file}")
             self._library = library
         return self._library
 
     def close(self) -> None:
-        if self._library:
-            self._library.close()
+        self._closing.close()
 
     async def catch_up(self, *, before_ideas: bool) -> None:
         """Answer each question that is due. A source or model that fails costs the answer, and never the run."""
@@ -87,7 +89,8 @@ class Scout:
         turns = session.task.research.turns
         inquiry = Inquiry(question, query, await self.open(), session.team.researcher, converse, turns)
         found = await inquiry.answer(session.agents_time())
-        if inquiry.turns:
+        # What a stop cut short is asked again after a resume.
+        if found["stop_reason"] != "stopped" and (inquiry.turns or found["stop_reason"] == "no more results"):
             journal.emit("researched", kind=kind, node=node, after=len(tree.finished), question=question, **found)
 
     def _over_share(self) -> bool:

@@ -1,17 +1,18 @@
 """arXiv as a source, by the rules of its API: one request at a time, three seconds apart, and none repeated."""
 
 import asyncio
-import fcntl
+import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from urllib.parse import urlencode
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlencode, urlsplit
 from xml.etree import ElementTree
 
-from sapwood.agents.research.passages import Passage, SourceError, cache_folder, terms
+from sapwood.agents.research.cache import alone_with
+from sapwood.agents.research.passages import Passage, SourceError, terms
 from sapwood.agents.research.web import Page, fetch
-from sapwood.text import line
+from sapwood.text import duration, line
 
 HOME = "https://export.arxiv.org"
 GAP_SECONDS = 3.0
@@ -43,34 +44,26 @@ class Arxiv:
         return await (await self._get(f"/pdf/{passage.source.partition('/abs/')[2]}")).passages(passage)
 
     async def _get(self, path: str) -> Page:
+        """The limit is on the user as a whole, so a file's time tells all their processes when the next may go."""
         for attempt in range(1, TRIES + 1):
-            async with _our_turn():
-                page = await fetch(self._home + path, named=[self._home])
-                status, asked = page.response.status_code, page.response.headers.get("retry-after", "")
-                wait = int(asked) if asked.isdecimal() else GAP_SECONDS * 2**attempt
-                if status not in (429, 502, 503, 504) or attempt == TRIES or wait > LONGEST_WAIT:
-                    break
-                self._tell(f"arXiv answered HTTP {status}; trying again in {max(wait, GAP_SECONDS):.0f} s")
-                await asyncio.sleep(wait - GAP_SECONDS)
+            async with alone_with(f"arxiv-{urlsplit(self._home).netloc}") as due:
+                wait = due.stat().st_mtime - time.time() if due.exists() else 0
+                if wait > LONGEST_WAIT:
+                    raise SourceError(f"arXiv has asked for no requests in the next {duration(wait)}")
+                if wait > GAP_SECONDS:
+                    self._tell(f"arXiv is busy; trying again in {wait:.0f} s")
+                await asyncio.sleep(wait)
+                pause = 0.0
+                try:
+                    page = await fetch(self._home + path, named=[self._home])
+                    if page.response.status_code not in (429, 502, 503, 504):
+                        break
+                    asked = page.response.headers.get("retry-after", "")
+                    pause = min(int(asked[:9]), 86_400) if asked.isdecimal() else GAP_SECONDS * 2**attempt
+                finally:
+                    due.touch()
+                    os.utime(due, (0, time.time() + max(pause, GAP_SECONDS)))
         return page
-
-
-@asynccontextmanager
-async def _our_turn() -> AsyncIterator[None]:
-    """The limit is on the user as a whole, so all their processes share one lock and the time of its last use."""
-    with (cache_folder() / "arxiv.lock").open("a") as lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            await asyncio.sleep(0.1)
-        used = cache_folder() / "arxiv.used"
-        if used.exists():
-            await asyncio.sleep(min(GAP_SECONDS, used.stat().st_mtime + GAP_SECONDS + 0.02 - time.time()))
-        try:
-            yield
-        finally:
-            used.touch()
 
 
 def _papers(page: Page) -> list[Passage]:

@@ -2,16 +2,18 @@
 
 import io
 import logging
+import re
+import unicodedata
 from html.parser import HTMLParser
 
 from sapwood.agents.research.passages import SourceError
 
 MAX_BYTES = 50_000_000
-BLOCKS = frozenset({"p", "div", "br", "li", "tr", "td", "th", "pre", "h1", "h2", "h3", "h4", "title"})
+INLINE = frozenset({"a", "abbr", "b", "cite", "code", "em", "i", "mark", "small", "span", "strong", "sub", "sup", "u"})
 
 
 def text_of(data: bytes, *, html: bool = False, encoding: str = "utf-8-sig") -> str:
-    if data.startswith(b"%PDF-"):
+    if data[:1024].lstrip(b"\xef\xbb\xbf \r\n").startswith(b"%PDF-"):
         return _from_pdf(data)
     try:
         text = data.decode(encoding)
@@ -32,7 +34,9 @@ def _from_pdf(data: bytes) -> str:
         raise SourceError(f"the PDF can't be read: {error}") from None
     if not text.strip():
         raise SourceError("the PDF has no text, so it may be a scan")
-    return text.encode(errors="replace").decode()
+    # Ligatures become plain letters, so that words are found.
+    plain = re.sub("[\ufb00-\ufb06]", lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    return plain.encode(errors="replace").decode()
 
 
 class _Page(HTMLParser):
@@ -44,7 +48,10 @@ class _Page(HTMLParser):
         self.text = "\n".join(filter(None, map(str.strip, "".join(self._parts).split("\n"))))
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._parts.append("\n" if tag in BLOCKS else "")
+        self.handle_endtag(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        self._parts.append("" if tag in INLINE else "\n")
 
     def handle_data(self, data: str) -> None:
         # The parser is in this mode inside a script or a style sheet.

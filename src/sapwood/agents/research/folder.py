@@ -1,20 +1,21 @@
 """A local folder as a source: BM25 over its passages, in an SQLite index that is kept and brought up to date."""
 
+import asyncio
 import hashlib
 import os
 import re
 import sqlite3
-import time
 from collections.abc import Callable
 from pathlib import Path
 
+from sapwood.agents.research.cache import alone_with
 from sapwood.agents.research.documents import MAX_BYTES, text_of
 from sapwood.agents.research.listing import Allowed, Skip, readable_files
-from sapwood.agents.research.passages import Passage, SourceError, cache_folder, split, terms
+from sapwood.agents.research.passages import Passage, SourceError, split, terms
 
 SCHEMA = """
 pragma journal_mode = wal;
-pragma synchronous = off;
+pragma synchronous = normal;
 create table if not exists files (id integer primary key, path text unique, stamp text, problem text);
 create virtual table if not exists passages using fts5(name, text, tokenize = 'porter unicode61');
 """
@@ -28,42 +29,56 @@ SEPARATOR = "\x1f"
 
 
 class Folder:
-    def __init__(self, written: str, top: Path, scope: str = "") -> None:
-        """Indexes of one folder under different hiding rules need different `scope`s."""
-        self._written, self._top = os.path.normpath(written), top
-        name = hashlib.sha256(os.fsencode(f"{top}\0{scope}")).hexdigest()[:24]
-        self._index = sqlite3.connect(cache_folder() / f"{name}.sqlite", timeout=3600, check_same_thread=False)
-        self._index.executescript(SCHEMA)
-        self._paths: dict[int, str] = {}
+    def __init__(self, written: str, here: Path) -> None:
+        self._written, self._near = os.path.normpath(written), (here, here / os.path.expanduser(written))
+        self._top = Path(os.path.realpath(self._near[1]))
+        # Each file that may be read: its real path, and how it is cited. Other processes share the index.
+        self._cited: dict[str, str] = {}
+        self._index = sqlite3.connect(":memory:")
 
     def close(self) -> None:
         self._index.close()
 
-    def update(self, allowed: Allowed, skip: Skip, tell: Callable[[str], None]) -> int:
-        """Read what has changed since the last time, and count the files that can be searched."""
-        index = self._index
-        stamps = readable_files(self._top, allowed, lambda path, why: skip(self._cited(path), why))
+    async def open(self, allowed: Allowed, scope: str, skip: Skip, tell: Callable[[str], None]) -> int:
+        """Count the files that can be searched. Each meaning of `allowed` needs a `scope` of its own."""
+        stamps = await asyncio.to_thread(
+            readable_files, self._top, self._near, allowed, lambda path, why: skip(self._name(path), why)
+        )
+        name = hashlib.sha256(os.fsencode(f"{self._top}\0{scope}")).hexdigest()[:24]
+        async with alone_with(f"{name}.sqlite") as file:
+            try:
+                await self._update(file, stamps, tell)
+            except sqlite3.DatabaseError:
+                self.close()
+                file.unlink(missing_ok=True)
+                await self._update(file, stamps, tell)
+            for path, problem in self._index.execute("select path, problem from files"):
+                if problem:
+                    skip(self._name(path), problem)
+                else:
+                    self._cited[path] = self._name(path)
+        return len(self._cited)
+
+    async def _update(self, file: Path, stamps: dict[str, str], tell: Callable[[str], None]) -> None:
+        self.close()
+        self._index = index = sqlite3.connect(file)
+        index.executescript(SCHEMA)
         known = dict(index.execute("select path, stamp from files"))
         changed = [path for path in {**known, **stamps} if known.get(path) != stamps.get(path)]
         if len(changed) > 100:
             tell(f"Indexing {len(changed):,} files of {self._written}")
-        committed = time.monotonic()
-        for path in changed:
-            for (file,) in index.execute("delete from files where path = ? returning id", (path,)).fetchall():
-                index.execute("delete from passages where rowid between ? and ?", _rows(file))
-            if path in stamps:
-                self._add(path, stamps[path])
+        try:
+            for path in changed:
+                text, problem = await asyncio.to_thread(_read, path) if path in stamps else ("", None)
+                for (number,) in index.execute("delete from files where path = ? returning id", (path,)).fetchall():
+                    index.execute("delete from passages where rowid between ? and ?", _rows(number))
+                if path in stamps:
+                    self._add(path, stamps[path], text, problem)
+        except asyncio.CancelledError:
             # An interrupted first reading of many PDFs is not lost.
-            if time.monotonic() > committed + 5:
-                index.commit()
-                committed = time.monotonic()
+            index.commit()
+            raise
         index.commit()
-        for file, path, problem in index.execute("select id, path, problem from files"):
-            if problem:
-                skip(self._cited(path), problem)
-            elif path in stamps:
-                self._paths[file] = path
-        return len(self._paths)
 
     async def search(self, query: str, start: int, count: int) -> list[Passage]:
         index, words = self._index, [f'"{word}"' for word in terms(UNSPACED.sub(r" \1 ", query))]
@@ -78,31 +93,35 @@ class Folder:
         return [passage for (row,) in rows for passage in self._passages(row, row)]
 
     async def document(self, passage: Passage) -> list[Passage]:
-        file = next(file for file, path in self._paths.items() if self._cited(path) == passage.source)
-        return self._passages(*_rows(file))
+        path = next(path for path, cited in self._cited.items() if cited == passage.source)
+        found = self._index.execute("select id from files where path = ?", (path,)).fetchone()
+        return self._passages(*_rows(found[0])) if found else []
 
     def _passages(self, first: int, last: int) -> list[Passage]:
-        if (path := self._paths.get(first >> PLACE_BITS)) is None:
-            return []
-        texts = self._index.execute("select text from passages where rowid between ? and ?", (first, last))
-        return [Passage(self._cited(path), text.replace(SEPARATOR, "")) for (text,) in texts]
+        query = "select path, text from files, passages where files.id = ? and passages.rowid between ? and ?"
+        rows = self._index.execute(query, (first >> PLACE_BITS, first, last))
+        return [Passage(self._cited[path], text.replace(SEPARATOR, "")) for path, text in rows if path in self._cited]
 
-    def _cited(self, path: str) -> str:
-        return (self._written.rstrip("/") + path.removeprefix(str(self._top).rstrip("/"))).removeprefix("./")
+    def _name(self, path: str) -> str:
+        inside = path.removeprefix(str(self._top).rstrip("/"))
+        return path if inside == path else (self._written.rstrip("/") + inside).removeprefix("./")
 
-    def _add(self, path: str, stamp: str) -> None:
-        text, problem = "", None
-        try:
-            if os.path.getsize(path) > MAX_BYTES:
-                raise SourceError(f"it is over {MAX_BYTES // 10**6} MB")
-            text = text_of(Path(path).read_bytes(), html=path.lower().endswith((".html", ".htm")))
-        except (OSError, SourceError) as error:
-            problem = getattr(error, "strerror", None) or str(error)
+    def _add(self, path: str, stamp: str, text: str, problem: str | None) -> None:
         file = self._index.execute("insert into files values (null, ?, ?, ?)", (path, stamp, problem)).lastrowid
         assert file is not None
         name, parts = Path(path).stem, (UNSPACED.sub(rf"{SEPARATOR}\1{SEPARATOR}", part) for part in split(text))
         rows = ((row, name, part) for row, part in enumerate(parts, _rows(file)[0]))
         self._index.executemany("insert into passages (rowid, name, text) values (?, ?, ?)", rows)
+
+
+def _read(path: str) -> tuple[str, str | None]:
+    """The text, or why there is none."""
+    try:
+        if os.path.getsize(path) > MAX_BYTES:
+            return "", f"it is over {MAX_BYTES // 10**6} MB"
+        return text_of(Path(path).read_bytes(), html=path.lower().endswith((".html", ".htm"))), None
+    except (OSError, SourceError) as error:
+        return "", getattr(error, "strerror", None) or str(error)
 
 
 def _rows(file: int) -> tuple[int, int]:

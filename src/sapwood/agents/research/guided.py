@@ -8,16 +8,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sapwood.agents.briefs import prompt
-from sapwood.agents.research.passages import Passage, terms
+from sapwood.agents.research.passages import QUESTION_WORDS, Passage, terms
 from sapwood.agents.research.turns import Draft, ModelLed, Step, Verdict
+from sapwood.agents.roles import BudgetSpentError
 
 COVERED = 0.75
 LONG_SENTENCE = 300
 
 
 def stems(text: str) -> set[str]:
-    words = re.findall(r"\d+|[\u3040-\u9fff]|[^\W\d_]+", " ".join(terms(text, limit=None)))
+    words = set(re.findall(r"\d+(?:[.,]\d+)*|[\u3040-\u9fff]|[^\W\d_]+", text.lower())) - QUESTION_WORDS
     return {re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word) for word in words}
+
+
+def capitalised(text: str) -> set[str]:
+    return stems(" ".join(re.findall(r"\b[A-Z][a-z]\w*", text)))
 
 
 def sentences(passages: Iterable[Passage]) -> list[tuple[str, Passage]]:
@@ -37,7 +42,7 @@ class Guided(ModelLed):
 
     async def step(self, draft: Draft) -> Step:
         if not self.reading.shown:
-            return Step(action="finish")
+            raise BudgetSpentError("no more results")
         # It heeds most what it read last.
         texts = [each.text for each in (*reversed(self.reading.shown), *draft.evidence)]
         conversation = self.converse()
@@ -45,16 +50,17 @@ class Guided(ModelLed):
         answer = (await self.client.ask(conversation, max_tokens=80))["content"].strip().partition("\n\n")[0]
         asked = stems(self.subject)
         news = stems(answer) - stems(self.question) - stems(" ".join(each.text for each in draft.evidence))
-        numbers = {word for word in news if word.isdigit()}
+        # Its first word may be capitalised and no name, as in "According to".
+        facts = {word for word in news if word[0].isdigit()} | news & capitalised(re.sub(r"^\w+ (?=[a-z])", "", answer))
         bearing = [
             (
-                self._coverage(passage, sentence, draft),
+                self._coverage(passage, sentence, draft, news),
                 len(news & stems(sentence)),
                 len(asked & stems(sentence)),
                 sentence,
             )
             for sentence, passage in sentences(self.reading.shown)
-            if numbers <= stems(sentence) and len(news & stems(sentence)) >= (1 if numbers else max(len(news) / 2, 1))
+            if facts <= stems(sentence) and len(news & stems(sentence)) >= (1 if facts else max(len(news) / 2, 1))
         ]
         if not bearing:
             return Step(action="finish", answer=answer)
@@ -76,12 +82,14 @@ class Guided(ModelLed):
         words = [word for word in terms(f"{lead} {self.subject}") if not stems(word) <= stems(lead) & asked]
         return Verdict(verdict="revise", quotes=[lead], query=" ".join(words))
 
-    def _coverage(self, passage: Passage, sentence: str, draft: Draft) -> float:
+    def _coverage(self, passage: Passage, sentence: str, draft: Draft, answered: set[str]) -> float:
         """The share of the question's words in the passage, and in evidence that it links to by a word of its own."""
-        asked, near = stems(self.subject), stems(f"{passage.source} {passage.title} {passage.text}")
-        for earlier in draft.evidence:
-            near |= stems(earlier.text) if stems(earlier.text) & stems(sentence) - asked else set()
-        return len(asked & near) / max(len(asked), 1) * (1 if self._names <= near else 0.5)
+        asked, said = stems(self.subject), stems(sentence)
+        linked = stems(" ".join(each.text for each in draft.evidence if stems(each.text) & said - asked))
+        near = linked | stems(f"{passage.source} {passage.title} {passage.text}")
+        # A sentence without the question's names may lean on its passage for them, unless it is about another name.
+        on_subject = self._names <= (said | linked if capitalised(sentence) - asked - answered else near)
+        return len(asked & near) / max(len(asked), 1) * (1 if on_subject else 0.5)
 
     @property
     def _names(self) -> set[str]:

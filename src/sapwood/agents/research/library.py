@@ -1,8 +1,9 @@
 """All the sources that the user named, as one."""
 
-import asyncio
 import os
+import sqlite3
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -16,6 +17,7 @@ from sapwood.task.secrets import Secrets
 
 KINDS = "A source is a folder, a file, arxiv, mcp:COMMAND or mcp:URL."
 SKIPS_SHOWN = 20
+FAULTS = (SourceError, OSError, sqlite3.Error)
 
 
 class Library:
@@ -23,7 +25,9 @@ class Library:
         self.skipped: dict[str, str] = {}
         self._secrets = secrets
         self._tell = tell
-        self._sources: list[Source] = []
+        self._sources: dict[str, Source] = {}
+        self._documents: dict[str, list[Passage]] = {}
+        self._closing = ExitStack()
         self._homes: dict[str, Source] = {}
 
     async def open(self, written: Sequence[str], here: Path, allowed: Allowed = bool, scope: str = "") -> None:
@@ -31,33 +35,37 @@ class Library:
         if not written:
             raise UsageError(f"Name at least one source, with --source. {KINDS}")
         for each in dict.fromkeys(written):
-            self._sources.append(await self._open(each, here, allowed, scope))
+            self._sources[each] = await self._open(each, here, allowed, scope)
         if len(self.skipped) > SKIPS_SHOWN:
             self._tell(f"Skipped {len(self.skipped) - SKIPS_SHOWN:,} more. `sapwood ask --json` names them all.")
 
     def close(self) -> None:
-        for source in self._sources:
-            if isinstance(source, Folder):
-                source.close()
+        self._closing.close()
 
     async def search(self, query: str, page: int, count: int) -> list[Passage]:
         """Each source's best, in turns. Raises `SourceError` only if none of them answers."""
-        share, ranked, errors = -(-count // len(self._sources)), [], []
-        for source in self._sources:
+        share, ranked, errors = max(1, count // len(self._sources)), [], {}
+        for name, source in self._sources.items():
             try:
                 ranked.append(self._redacted(await source.search(query, page * share, share)))
-            except SourceError as error:
-                errors.append(self._secrets.redact(str(error)))
+            except FAULTS as error:
+                errors[name] = self._secrets.redact(str(error))
             else:
                 self._homes |= dict.fromkeys((passage.source for passage in ranked[-1]), source)
         if not ranked:
-            raise SourceError("; ".join(errors))
-        for message in errors:
-            self._tell(f"Left out of this search: {message}")
+            raise SourceError("; ".join(errors.values()))
+        for name, why in errors.items():
+            self._skip(name, why)
         return [passage for passage in chain(*zip_longest(*ranked)) if passage]
 
     async def document(self, passage: Passage) -> list[Passage]:
-        return self._redacted(await self._homes[passage.source].document(passage))
+        if passage.source not in self._documents:
+            try:
+                self._documents[passage.source] = self._redacted(await self._homes[passage.source].document(passage))
+            except FAULTS as error:
+                self._skip(passage.source, why := self._secrets.redact(str(error)))
+                raise SourceError(why) from None
+        return self._documents[passage.source]
 
     def _redacted(self, passages: list[Passage]) -> list[Passage]:
         return [replace(passage, text=self._secrets.redact(passage.text)) for passage in passages]
@@ -77,13 +85,14 @@ class Library:
             except SourceError as error:
                 raise UsageError(self._secrets.redact(f"A source can't be used: {error}")) from None
             return server
-        top = Path(os.path.realpath(here / os.path.expanduser(written)))
-        if not written.strip() or not os.path.exists(top):
+        if not written.strip() or not os.path.exists(here / os.path.expanduser(written)):
             raise UsageError(f"There is no folder or file {written!r}. {KINDS}")
-        folder = Folder(written, top, scope)
-        if not await asyncio.to_thread(folder.update, allowed, self._skip, self._tell):
-            folder.close()
-            raise UsageError(f"The source {written!r} holds no text or PDF that is readable and not hidden.")
+        folder = self._closing.enter_context(closing(Folder(written, here)))
+        try:
+            if not await folder.open(allowed, scope, self._skip, self._tell):
+                raise UsageError(f"The source {written!r} holds no text or PDF that is readable and not hidden.")
+        except (OSError, sqlite3.Error) as error:
+            raise UsageError(f"The index can't be written ({error}). Set XDG_CACHE_HOME to another folder.") from None
         return folder
 
     def _skip(self, name: str, why: str) -> None:

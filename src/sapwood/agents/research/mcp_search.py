@@ -12,7 +12,7 @@ from typing import Any
 
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
-from mcp.types import TextContent, Tool
+from mcp.types import ContentBlock, EmbeddedResource, ResourceLink, Tool
 
 from sapwood.agents.research.passages import Passage, SourceError, split
 from sapwood.agents.research.web import fetch
@@ -34,7 +34,7 @@ class McpSearch:
         self._folder = folder
         self._named = [self._server] * self._server.startswith(WEB)
         self._results: dict[str, list[Passage]] = {}
-        self._documents: dict[str, list[Passage]] = {}
+        self._documents: dict[str, dict[Passage, None]] = {}
 
     async def choose_tool(self) -> None:
         async with self._connected() as client:
@@ -61,20 +61,22 @@ class McpSearch:
         if query not in self._results:
             async with self._connected() as client:
                 result = await client.call_tool(self._tool.name, {_query_argument(self._tool): query})
-            texts = [block.text[:MAX_RESULT_CHARACTERS] for block in result.content if isinstance(block, TextContent)]
+            blocks = [_content(block) for block in result.content]
             if result.is_error:
-                raise SourceError(f"{self._tool.name} failed: {line(' '.join(texts), 200)}")
+                raise SourceError(f"{self._tool.name} failed: {line(' '.join(map(str, blocks)), 200)}")
+            records = [*_records(result.structured_content, query)] or [*_records(blocks, query)]
             found = []
-            for link, title, text in _records(texts or result.structured_content):
+            for link, title, text in records:
                 source = link or f"mcp:{self._tool.name}({line(query, 100)})"
-                parts = [Passage(source, part, title) for part in split(text.encode(errors="replace").decode())]
+                text = text[:MAX_RESULT_CHARACTERS].encode(errors="replace").decode()
+                parts = [Passage(source, part, title) for part in split(text)]
                 found += parts[:2] if link else parts
-                self._documents[source] = parts
+                self._documents.setdefault(source, {}).update(dict.fromkeys(parts))
             self._results[query] = found
         return self._results[query][start : start + count]
 
     async def document(self, passage: Passage) -> list[Passage]:
-        given = self._documents[passage.source]
+        given = list(self._documents[passage.source])
         if len(given) > 2 or not passage.source.startswith(WEB):
             return given
         return await (await fetch(passage.source, self._named)).passages(passage)
@@ -113,23 +115,34 @@ def _query_argument(tool: Tool) -> str:
     return str(names[0]) if takes_text and len(required) < 2 else ""
 
 
-def _records(data: Any, depth: int = 0) -> Iterator[tuple[str, str, str]]:
+def _content(block: ContentBlock) -> Any:
+    if isinstance(block, EmbeddedResource):
+        return {"uri": str(block.resource.uri), "text": getattr(block.resource, "text", "")}
+    if isinstance(block, ResourceLink):
+        return {"uri": str(block.uri), "title": block.title or block.name, "text": block.description}
+    return getattr(block, "text", None)
+
+
+def _records(data: Any, query: str) -> Iterator[tuple[str, str, str]]:
     """Link, title and text. MCP gives results no shape, so this takes JSON records at any depth, and plain text."""
-    if isinstance(data, str):
+    if isinstance(data, str) and data.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
-            if depth < 2 and isinstance(parsed := json.loads(data), list | dict):
-                yield from _records(parsed, depth + 1)
-                return
-        yield "", "", data
+            data = json.loads(data)
+    if isinstance(data, str):
+        yield from [("", "", data)] * (data != query)
     elif isinstance(data, list):
-        for each in data:
-            yield from _records(each, depth + 1)
+        yield from (record for each in data for record in _records(each, query))
+    elif isinstance(data, dict) and len(data) == 1:
+        yield from _records([*data.values()], query)
     elif isinstance(data, dict):
-        texts = {key: value for key, value in data.items() if isinstance(value, str)}
-        link, title = (next(filter(None, map(texts.get, keys)), "") for keys in (LINK_KEYS, TITLE_KEYS))
-        inner = [value for value in data.values() if isinstance(value, list | dict)]
-        if inner and not link:
-            yield from _records(inner, depth + 1)
-        else:
-            body = "\n".join(text for key, text in texts.items() if key not in LINK_KEYS + TITLE_KEYS)
-            yield line(link, 2000), line(title, 200), body or title
+        labels = {**(data["metadata"] if isinstance(data.get("metadata"), dict) else {}), **data}
+        link, title = (
+            next((labels[k] for k in keys if isinstance(labels.get(k), str)), "") for keys in (LINK_KEYS, TITLE_KEYS)
+        )
+        values = [value for key, value in data.items() if key not in (*LINK_KEYS, *TITLE_KEYS, "metadata")]
+        parts = [part for value in values for part in (value if isinstance(value, list) else [value])]
+        # An echo of the query would let a model quote itself.
+        if body := "\n".join(part for part in parts if isinstance(part, str) and part != query) or title:
+            yield line(link, 2000), line(title, 200), body
+        for its_link, its_title, text in _records([part for part in parts if isinstance(part, dict)], query):
+            yield its_link or line(link, 2000), its_title, text

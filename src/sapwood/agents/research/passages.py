@@ -1,21 +1,30 @@
 """What every source gives: short passages of text, each with where it came from."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 PASSAGE_CHARACTERS = 700
+MAX_TERMS = 24
 SHORTEST_QUOTE = 12
 # They make a question and say nothing of its subject. Ranking would reward them, since documents seldom ask.
-QUESTION_WORDS = """a about an and any are as at be been by can could did do does for from has have how i if in
+_QUESTION_WORDS = """a about an and any are as at be been by can could did do does for from has have how i if in
 into is it its many much of on or should than that the their there these this to was we were what when where which
 who whom whose why will with would you"""
+QUESTION_WORDS = frozenset(_QUESTION_WORDS.split())
 # The best places to end a passage come first.
 BREAKS = ("\n\n", ". ", "\n", "。", " ")
+# Spacing, quotation marks, and a hyphen between letters, which may be a line's end in a PDF.
+IGNORED = re.compile(r"""[\s`"“”'‘’]|(?<=[^\W\d])-(?=\s*[^\W\d])""")
+DASHES = str.maketrans("‐–—−", "----")
+# A quotation may not begin or end inside one of these: that could make 300 into 30, -5 into 5, or can't into can.
+WORD = re.compile(
+    r"""((?<!\w) [-−] (?=\d))?
+    ( [^\W\u3040-\u9fff] | (?<=\w) ['’] (?=\w) | (?<=\d) [.,] (?=\d) | (?<=\d[eE]) [-+] (?=\d) )+""",
+    re.VERBOSE,
+)
 
 
 class SourceError(Exception):
@@ -38,12 +47,6 @@ class Source(Protocol):
         """The whole of what a search result came from, in order."""
 
 
-def cache_folder() -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sapwood", "research")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
-
-
 def split(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
@@ -56,34 +59,29 @@ def split(text: str) -> Iterator[str]:
         start = end
 
 
-def terms(query: str, limit: int | None = 24) -> list[str]:
+def terms(query: str) -> list[str]:
     """Plain words, so that nothing in a query is taken for an operator."""
     found = dict.fromkeys(re.findall(r"\w*[^\W_]\w*", query[:4000].lower()))
-    return ([word for word in found if word not in QUESTION_WORDS.split()] or list(found))[:limit]
+    return ([word for word in found if word not in QUESTION_WORDS] or list(found))[:MAX_TERMS]
 
 
 def find_quote(quote: str, passages: Iterable[Passage]) -> Passage | None:
     """The source's own words for a quotation, which may differ from them in spacing, case and typography alone."""
-    wanted = "".join(map(_plain, quote.strip(' \n.…"“”')))
+    wanted = "".join(_plain(quote.strip(' \n.…"“”')))
     if len(wanted) < SHORTEST_QUOTE:
         return None
     for passage in passages:
-        text, letters = passage.text, [_plain(character) for character in passage.text]
-        positions = [index for index, plain in enumerate(letters) for _ in plain]
-        for match in re.finditer(re.escape(wanted), "".join(letters)):
-            start, end = positions[match.start()], positions[match.end() - 1] + 1
-            if not (_inside_word(text, start) or _inside_word(text, end)):
-                return Passage(passage.source, text[start:end], passage.title)
+        for text in (passage.text, passage.title):
+            letters = _plain(text)
+            positions = [index for index, plain in enumerate(letters) for _ in plain]
+            for match in re.finditer(re.escape(wanted), "".join(letters)):
+                start, end = positions[match.start()], positions[match.end() - 1] + 1
+                if not any(word.start() < at < word.end() for word in WORD.finditer(text) for at in (start, end)):
+                    return Passage(passage.source, text[start:end], passage.title)
     return None
 
 
-def _plain(character: str) -> str:
-    if character.isspace() or character in "`\"“”'‘’":
-        return ""
-    return "-" if character in "‐–—−" else unicodedata.normalize("NFKD", character).casefold()
-
-
-def _inside_word(text: str, at: int) -> bool:
-    """A cut there could turn 300 or 30.5 into 30."""
-    pattern = r"(?<=[a-z\d])[a-z\d]|(?<=\d)[.,]\d|(?<=\d[.,])\d"
-    return bool(re.compile(pattern, re.IGNORECASE).match(text, at))
+def _plain(text: str) -> list[str]:
+    """What each character counts as."""
+    text = IGNORED.sub(lambda match: "\0" * len(match[0]), text).translate(DASHES)
+    return ["" if character == "\0" else unicodedata.normalize("NFKD", character).casefold() for character in text]

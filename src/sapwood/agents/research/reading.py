@@ -39,6 +39,9 @@ class Reading:
         else:
             await self.search(next(reversed(self.searches)), size)
 
+    def forget_pages(self) -> None:
+        self.searches = dict.fromkeys(self.searches, 0)
+
     def _show(self, passages: list[Passage]) -> None:
         self.shown = passages
         self.fetched |= dict.fromkeys(passages)

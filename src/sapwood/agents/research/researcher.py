@@ -40,20 +40,24 @@ class Inquiry:
         self._reading = Reading(library)
         self._led = ModelLed(question, self._reading, client, converse)
         self._guided = Guided(question, self._reading, client, converse, subject)
-        self._draft = Draft()
-        # The best draft since the last restart, and the best of those that a restart threw away.
-        self._standing = self._discarded = Draft()
+        self._draft = self._best = Draft()
 
     async def answer(self, deadline: AbstractAsyncContextManager[object]) -> dict[str, Any]:
         """The accepted answer or, if the budget ends first, the best so far."""
         try:
             async with deadline:
                 await self._pursue()
-            best, stop_reason = self._draft, "accepted"
+            stop_reason = "accepted"
         except (BudgetSpentError, TimeoutError) as spent:
-            best, stop_reason = self._best, str(spent) or "time"
+            stop_reason = str(spent) or "time"
         except UnusableReplyError:
-            best, stop_reason = self._best, "unusable replies"
+            stop_reason = "unusable replies"
+        except OutageError as outage:
+            if not self._best.evidence:
+                raise
+            self._client.books.note(str(outage))
+            stop_reason = "error"
+        best = self._best
         return {
             "answer": best.answer,
             "confidence": best.confidence if best.evidence else 0.0,
@@ -71,28 +75,43 @@ class Inquiry:
             raise OutageError(f"No source can be searched: {error}") from None
         while True:
             await self._investigate()
-            # A guided model's verdict is code's, and free.
-            if self._mind is self._led:
-                self._check_turns()
-            draft, verdict = self._draft, await self._mind.verdict(self._draft)
-            self.turns += self._mind is self._led
-            decision, advice = verdict.verdict, line(verdict.check, 500)
-            if decision == "accept" and (lack := _lack(draft)):
-                decision, advice = "revise", lack
-            if decision == "restart":
-                self._discarded, self._standing, self._draft = self._best, Draft(), Draft(advice=advice)
-            elif decision == "revise":
-                kept = draft.evidence if verdict.quotes is None else tuple(self._checked(verdict.quotes)[0])
-                notes = line(verdict.keep, NOTE_CHARACTERS) or draft.notes
-                self._draft = replace(draft, advice=advice, evidence=kept, notes=notes)
-            self._tell(decision)
-            if decision == "accept":
+            if await self._judge():
                 return
+
+    async def _judge(self) -> bool:
+        """Whether the draft is accepted. If not, this sets up the next round."""
+        # A guided model's verdict is code's: it costs no turn, and its doubt is already in the confidence.
+        by_model, draft = self._mind is self._led, self._draft
+        if by_model:
+            self._check_turns()
+        verdict = await self._mind.verdict(draft)
+        self.turns += by_model
+        decision, advice = verdict.verdict, line(verdict.check, 500)
+        if decision == "accept" and (lack := _lack(draft)):
+            decision, advice = "revise", f"{draft.advice}\n{lack}".strip()
+        if decision == "accept":
+            self._best = draft
+        elif decision == "restart":
+            self._draft = Draft(advice=advice)
+            if by_model:
+                self._best = replace(self._best, confidence=0)
+                self._reading.forget_pages()
+        else:
+            kept = draft.evidence if verdict.quotes is None else tuple(self._checked(verdict.quotes)[0])
+            self._draft = replace(
+                draft, advice=advice, evidence=kept, notes=line(verdict.keep, NOTE_CHARACTERS) or draft.notes
+            )
+            if by_model and verdict.verdict == "revise" and self._best.answer == draft.answer:
+                self._best = replace(self._draft, confidence=draft.confidence / 2)
+        self._tell(decision)
+        if decision != "accept" and verdict.query.strip():
             await self._act(Step(action="search", query=verdict.query))
+        return decision == "accept"
 
     async def _investigate(self) -> None:
         """The inner loop. It leaves the budget's last turn for a verdict, if there is something to accept."""
         for left in reversed(range(INNER_TURNS)):
+            self._check_turns()
             step = await self._step()
             self.turns += 1
             self._take_in(step)
@@ -110,15 +129,22 @@ class Inquiry:
     def _take_in(self, step: Step) -> None:
         old, (new, dropped) = self._draft, self._checked(step.quotes)
         kept = [each for each in old.evidence if not any(each.text in other.text for other in new)]
-        answered = step if step.answer.strip() else old
+        answer, confidence = step.answer.strip(), step.confidence
+        if not answer:
+            answer, confidence = old.answer, old.confidence
+        elif dropped and not new:
+            # It rests on what is in no source, whatever was quoted for earlier answers.
+            confidence = 0
         self._draft = Draft(
-            answered.answer.strip(),
-            answered.confidence,
+            answer,
+            confidence,
             tuple(kept + new)[-MAX_EVIDENCE:],
             line(step.notes, NOTE_CHARACTERS) or old.notes,
             "\n".join(f"Dropped, as it is in no passage: {line(quote, 80)}" for quote in dropped),
         )
-        self._standing = max(self._draft, self._standing, key=_worth)
+        corrected = self._mind is self._led and answer and new
+        if corrected or _worth(self._draft) > _worth(self._best):
+            self._best = self._draft
 
     def _checked(self, quotes: list[str]) -> tuple[list[Passage], list[str]]:
         """The quotations that are in what was fetched, and those that are not."""
@@ -137,7 +163,6 @@ class Inquiry:
                 await reading.more(size)
         except SourceError as error:
             self._draft = replace(self._draft, advice=f"{self._draft.advice}\nThat failed: {line(str(error), 300)}")
-            self._client.books.note(f"Skipped: {error}.")
 
     def _check_turns(self) -> None:
         if self.turns >= self._max_turns:
@@ -150,13 +175,6 @@ class Inquiry:
     @property
     def _mind(self) -> ModelLed:
         return self._led if self._client.calls_tools else self._guided
-
-    @property
-    def _best(self) -> Draft:
-        """A model's own restart says that what came before was wrong. Code's only says that it was unproven."""
-        if self._mind is self._led:
-            return max(self._standing, self._discarded, key=lambda draft: _worth(draft)[:2])
-        return max(self._discarded, self._standing, key=_worth)
 
 
 def _lack(draft: Draft) -> str | None:

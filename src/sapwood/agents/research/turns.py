@@ -78,7 +78,7 @@ class ModelLed:
         return await by_tool(self.client, self._begin("researcher", brief), STEP, Step.model_validate, {})
 
     async def verdict(self, draft: Draft) -> Verdict:
-        conversation = self._begin("verdict", self._standing(draft))
+        conversation = self._begin("verdict", self._standing(draft) + f"Confidence: {draft.confidence}\n{draft.advice}")
         return await by_tool(self.client, conversation, VERDICT, Verdict.model_validate, {})
 
     def _begin(self, role: str, brief: str) -> Conversation:

@@ -41,11 +41,10 @@ def is_public(address: str) -> bool:
 
 async def fetch(address: str, named: Collection[str] = ()) -> Page:
     """`named` are the user's own addresses, whose servers may be private."""
-    trusted = {_server(httpx2.URL(each)) for each in named}
     agent = {"user-agent": f"sapwood/{version('sapwood')}", "connection": "close"}
     try:
         async with asyncio.timeout(SECONDS), httpx2.AsyncClient(headers=agent, timeout=SECONDS) as client:
-            url = httpx2.URL(address)
+            url, trusted = httpx2.URL(address), {_server(httpx2.URL(each)) for each in named}
             for _ in range(REDIRECTS + 1):
                 page = await _get(client, url, url if _server(url) in trusted else await _pinned(url))
                 if not page.response.has_redirect_location:
