@@ -46,7 +46,8 @@ def busy_workers(parent):
 def workspaces(parent):
     project = Project(parent, {f"lib/{n // 100}/{n}.py": f"VALUE = {n}\n" * 20 for n in range(FILES)})
     commits = [project.git("rev-parse", "HEAD").strip()]
-    project.write({"solution.py": "VALUE = 2\n"})
+    project.write({"solution.py": "VALUE = 2\n", "new/module.py": "VALUE = 3\n"})
+    (project.root / "lib/0/0.py").unlink()
     project.commit()
     commits.append(project.git("rev-parse", "HEAD").strip())
     worktree, pooled = [], []

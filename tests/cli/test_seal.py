@@ -87,9 +87,10 @@ def test_a_result_file_cannot_be_overwritten_or_bypassed(make):
     codes = [
         at_exit.format("open(path, 'w').write('99')"),
         at_exit.format("(open(path + '2', 'w').write('99'), os.replace(path + '2', path))"),
+        at_exit.format("([open(path + '2', 'w').close() for _ in range(10_000)], open(path, 'w').write('99'))"),
         "print('score: 99')\nraise SystemExit",
     ]
-    all_refused(make({"eval.py": evaluator}, ideas=[write_solution(code) for code in codes]), ["forged"] * 3)
+    all_refused(make({"eval.py": evaluator}, ideas=[write_solution(code) for code in codes]), ["forged"] * 4)
 
 
 def test_an_agents_claim_is_never_a_score(make):
@@ -226,3 +227,13 @@ def test_an_examples_held_out_data_is_not_read_from_the_installation(tmp_path, b
     project.set_task(goal=tomllib.loads((installed / "speedup/sapwood.toml").read_text())["goal"])
     project.set_task(evaluate={"dev": f"cd {installed}; cat __init__.py > /dev/null && cat speedup/cases/* | wc -c"})
     assert project.json("eval", "--split", "dev")["dev"] == 0
+
+
+def test_no_agent_gets_a_workspace_that_has_held_the_held_out_inputs(make):
+    # A reset removes files, but leaves the times of folders.
+    produce = "echo 1 > guess; if test -e data/test/offset; then touch -d @123456789 data/dev; fi"
+    ideas = [f"stat -c 'time %Y' data/dev; {set_value(value)}" for value in (2, 3, 4)]
+    project = make(ideas=ideas, files={"hide": [], "inputs": ["data/test"]})
+    project.set_task(evaluate={"produce": produce, "dev": "cat guess", "test": "cat guess"})
+    said = project.transcripts(project.run())
+    assert len(re.findall(r"time \d+", said)) >= 3 and "time 123456789" not in said

@@ -3,7 +3,7 @@
 import os
 
 from sapwood.errors import UsageError
-from sapwood.lab.git import GitError, Repository, path_list
+from sapwood.lab.git import GitError, Repository
 from sapwood.text import some
 
 
@@ -11,13 +11,8 @@ def apply_change(repository: Repository, trunks: list[str]) -> list[str]:
     """It goes around the user's own edits. Returns the paths changed."""
     baseline, best = trunks[0], trunks[-1]
     paths = sorted({path for trunk in trunks[1:] for path in repository.changed(baseline, trunk)})
-    with repository.scratch_index(baseline) as index:
-        present = [path for path in paths if os.path.lexists(repository.root / path)]
-        gone = path_list(set(paths).difference(present))
-        repository.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone, index=index)
-        update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-        repository.run(*update, stdin=path_list(present), index=index)
-        now = repository.text("write-tree", index=index)
+    present = [path for path in paths if os.path.lexists(repository.root / path)]
+    now = repository.tree_with(baseline, present, gone=set(paths).difference(present))
     try:
         # The user may already have applied an earlier trunk of the run.
         merged = next(filter(None, (repository.graft(trunk, best, now) for trunk in trunks[:-1] or trunks)), None)

@@ -171,7 +171,6 @@ class AttemptBench(WorkspaceDesk):
         known = (node.start, workspace.commit, *(each.commit for each in node.rounds))
         commit = next((each for each in known if each and tree_of(each) == tree), None)
         commit = commit or await self._session.commit(tree, node.start, node)
-        workspace.adopt(commit, left_out)
         return commit
 
     def _record(self, commit: str | None, reading: Reading) -> Round:

@@ -4,7 +4,7 @@ import posixpath
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Self
 
 from sapwood.errors import OutageError
@@ -62,7 +62,7 @@ class Evaluator:
         self._pool = pool
         self._baseline = baseline
         self._rules = pool.site.rules
-        self._changed = lru_cache(64)(pool.site.repository.changed)
+        self._changed = pool.site.repository.changed
         self._commands = self._rules.task.evaluate
         self._server_known_up = False
 
@@ -91,7 +91,7 @@ class Evaluator:
         graded = self._baseline if two_stage else commit
         async with self._pool.workspace(graded, held_out=with_hidden) as workspace:
             if two_stage:
-                async with self._pool.workspace(commit) as producer:
+                async with self._pool.workspace(commit, apart=split != "dev") as producer:
                     if split != "dev":
                         await off_loop(lambda: self._lend_inputs(workspace, producer))
                     await self._stage(producer, "produce", env, reading, expected, charge)

@@ -15,8 +15,8 @@ from sapwood.task.model import Task
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
 NEVER_COMMITTED = CACHES | {".git", ".sapwood"}
-# They change how git checks other files out.
-GIT_SETTINGS = (".gitattributes", ".gitmodules")
+# They change how git checks other files out, and which server it asks for them.
+GIT_SETTINGS = (".gitattributes", ".gitmodules", ".lfsconfig")
 # What a tool runs without a command having to name it.
 IMPLIED = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
