@@ -132,9 +132,6 @@ class Workspace(Folder):
         self._snapshot = self._snapshot or take_snapshot(self)
         return self._snapshot
 
-    def adopt(self, commit: str, left_out: list[str]) -> None:
-        """Nothing to do, since every snapshot starts from the last reset."""
-
     def put_back(self, paths: list[str]) -> None:
         self._touch()
         for path in paths:

@@ -45,10 +45,10 @@ def survey(jail: Jail, env: dict[str, str], private: str) -> View:
     sealed = outermost([checkout, *denied])
 
     places = outermost(map(os.path.normpath, jail.borrowed))
-    borrowed, over = _sources(places, checkout, denied), {}
+    borrowed, over = _sources(set(places).difference(jail.remade), checkout, denied), {}
     for place in places if layer else ():
         if os.path.exists(top := os.path.join(layer, place)) and os.path.realpath(top) == top:
-            if place in jail.remade or not os.path.isdir(top) or not os.path.isdir(borrowed.get(place, "")):
+            if not os.path.isdir(top) or not os.path.isdir(borrowed.get(place, "")):
                 borrowed[place] = top
             elif os.listdir(top):
                 over[place] = top
@@ -82,9 +82,9 @@ def survey(jail: Jail, env: dict[str, str], private: str) -> View:
     )
 
 
-def _sources(places: list[str], checkout: str, denied: list[str]) -> dict[str, str]:
+def _sources(places: set[str], checkout: str, denied: list[str]) -> dict[str, str]:
     """What each borrowed place leads to. A link must not open a part of the checkout that is not itself borrowed."""
-    sources = {place: os.path.realpath(os.path.join(checkout, place)) for place in places}
+    sources = {place: os.path.realpath(os.path.join(checkout, place)) for place in sorted(places)}
     proper = [source for place, source in sources.items() if source == os.path.join(checkout, place)]
     return {
         place: source
