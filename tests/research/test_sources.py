@@ -99,6 +99,14 @@ def test_what_a_task_hides_behind_links_or_outside_its_folder_is_never_read(tmp_
             opened(project.root, source)
 
 
+def test_another_tools_task_and_one_that_cannot_be_read_hide_their_files(tmp_path):
+    harbor = {"h/task.toml": "", "h/tests/test.sh": SECRET, "h/solution/solve.sh": SECRET, "h/instruction.md": "Canary"}
+    root = Project(tmp_path, harbor | {"b/sapwood.toml": "[files", "b/a.md": SECRET}).root
+    with closing(opened(root, ".")) as library:
+        assert [each.source for each in search(library, "canary")] == ["h/instruction.md"]
+        assert list(library.skipped) == ["b"]
+
+
 def test_a_shared_index_stays_true_and_a_damaged_one_is_rebuilt(tmp_path):
     project = Project(tmp_path, {"w/a.md": "heron one", "w/b.md": "heron two"})
     with closing(opened(project.root, "w")) as first:

@@ -16,7 +16,7 @@ from sapwood.agents.transcript import Conversation
 from sapwood.errors import UsageError
 from sapwood.task.files import is_junk, is_secret, reaching_out
 from sapwood.task.load import TASK_FILE
-from sapwood.task.model import Role, Task
+from sapwood.task.model import Task
 from sapwood.task.secrets import Secrets
 from sapwood.text import some
 
@@ -69,30 +69,13 @@ async def draft_evaluator(
         return draft.model_dump() | {"files": {each.path: each.content for each in draft.files}}
 
     brief = f"Goal: {task.goal}\n\n{overview(place, paths)}\n\n{advice}".strip()
-    return await consult(task.coordinator, prompt("drafting"), brief, Draft, parse, tell)
-
-
-async def consult(
-    role: Role,
-    system: str,
-    brief: str,
-    shape: type[BaseModel],
-    parse: Callable[[dict[str, Any]], dict[str, Any]],
-    tell: Callable[[str], None],
-) -> dict[str, Any]:
-    endpoint, notepad, schema = connect(role, 0), Notepad(tell), shape.model_json_schema()
+    endpoint, notepad, schema = connect(task.coordinator, 0), Notepad(tell), Draft.model_json_schema()
+    schema["properties"]["files"]["items"] = schema.pop("$defs")["NewFile"]
     secrets = Secrets([endpoint.key_name])
-    if "$defs" in schema:
-        schema["properties"]["files"]["items"] = schema.pop("$defs")["NewFile"]
+    client, brief = Client(endpoint, notepad, secrets), secrets.redact(brief)
     try:
         return await structured(
-            Client(endpoint, notepad, secrets),
-            lambda: Conversation(notepad),
-            system,
-            lambda: secrets.redact(brief),
-            lambda: schema,
-            parse,
-            {},
+            client, lambda: Conversation(notepad), prompt("drafting"), brief.strip, schema.copy, parse, {}
         )
     except UnusableReplyError:
         raise UsageError(f"{endpoint.label} gave no usable draft. Try another model, or write it yourself.") from None

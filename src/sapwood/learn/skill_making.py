@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from sapwood.agents import lessons
 from sapwood.agents.briefs import section
 from sapwood.agents.roles import RefusedError
 from sapwood.agents.skills.origin import Marks, file_marks, first_commits, marks_of
-from sapwood.agents.skills.reading import MAX_FILE_BYTES, Hidden, is_private, read_skill
+from sapwood.agents.skills.reading import MAX_FILE_BYTES, is_private, read_skill
 from sapwood.agents.teacher import Teacher
 from sapwood.agents.tools import READ_CHARACTERS, Tool
 from sapwood.engine.project import stored_project
@@ -20,9 +19,7 @@ from sapwood.learn.skill_store import place_for, save
 from sapwood.search.tree import Node, Tree
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
-from sapwood.task.files import FileRules
-from sapwood.task.formats.recognise import recognise
-from sapwood.task.load import TASK_FILE, build_task, load_task
+from sapwood.task.hiding import hidden_by_tasks
 from sapwood.task.secrets import Secrets
 from sapwood.text import clip, line, number, some
 
@@ -67,36 +64,22 @@ def _visible_files(source: Path) -> tuple[dict[str, Path], frozenset[str]]:
     inside = {path.relative_to(source).as_posix(): path for path in listed if path.is_relative_to(source)}
     if len(inside) > MAX_FILES:
         raise UsageError(f"{source} holds over {MAX_FILES:,} files. Give a smaller folder, such as its docs.")
-    hidden = _hidden_by_any_task(root, listed)
+    hidden = hidden_by_tasks(
+        [*map(str, listed)], [str(path) for path in listed if path.is_symlink()], [source], _refuse
+    )
     return {
         name: path
         for name, path in inside.items()
         if (DOCS.search(f"{source.name}/{name}") or CODE.search(name))
-        and not (is_private(Path(name)) or SECRETIVE.search(name) or hidden(path))
+        and not (is_private(Path(name)) or SECRETIVE.search(name) or hidden(str(path)))
         and os.path.realpath(path) == str(path)
         and path.is_file()
         and path.stat().st_size <= MAX_FILE_BYTES
     }, roots
 
 
-def _hidden_by_any_task(root: Path, listed: list[Path]) -> Hidden:
-    """A sapwood.toml that can't be read is an error, since it may hide anything."""
-    tasks = []
-    for folder in {folder for path in listed for folder in path.parents}:
-        if (folder / TASK_FILE).exists():
-            tasks.append((load_task(folder / TASK_FILE), folder))
-        elif foreign := folder.is_dir() and recognise(folder):
-            table = {key: value for key, value in foreign[1].items() if key != "new_files"}
-            tasks.append((build_task({"direction": "maximize"} | table, {}, f"the task in {folder}"), folder))
-    for path in listed:
-        if path.suffix == ".toml" and path.name != TASK_FILE:
-            with suppress(UsageError):
-                tasks.append((load_task(path), root))
-    over: dict[Path, list[FileRules]] = {}
-    for task, folder in tasks:
-        reach = Path("/") if ".." in task.files.model_dump_json() else folder
-        over.setdefault(reach, []).append(FileRules(task, str(folder)[1:], None))
-    return lambda path: any(rules.hidden(str(path)[1:]) for folder in path.parents for rules in over.get(folder, ()))
+def _refuse(folder: str, error: UsageError) -> None:
+    raise error
 
 
 def distil(stored: StoredRun, name: str | None, teacher: Teacher | None, *, force: bool) -> Json:
