@@ -221,6 +221,18 @@ def test_our_own_output_in_the_checkout_is_not_shown_to_agents(make):
     assert "out.txt" not in project.git("ls-tree", "--name-only", run["branch"])
 
 
+def test_a_report_left_in_the_repository_is_kept_from_later_agents(tmp_path, backend):
+    project = Project(tmp_path, {".gitignore": "out\n", "out/notes.md": "Open notes"}, ideas=[set_value(2)])
+    project.set_task(sandbox={"backend": backend})
+    project.run()
+    project.cli("report", "-o", "committed.md")
+    project.commit()
+    for name in ("untracked.html", "out/ignored.md"):
+        project.cli("report", "-o", name)
+    project.set_task(evaluate={"dev": "cat *.md *.html out/* 2> /dev/null | wc -c"})
+    assert project.json("eval", "--split", "dev")["dev"] == len("Open notes")
+
+
 def test_an_examples_held_out_data_is_not_read_from_the_installation(tmp_path, backend):
     installed = Path(examples.__file__).parent
     project = Project(tmp_path, sandbox={"backend": backend, "read": [str(installed)]})

@@ -55,12 +55,13 @@ def test_an_example_is_admitted_with_headroom_on_its_final_split(tmp_path, name)
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_has_a_readme_and_keeps_every_installed_one_from_its_agents(name):
     assert (HOME / name / "README.md").is_file()
-    assert set(originals_of(task(HOME / name)["goal"] + " Try small changes first.")) == {HOME / n for n in EXAMPLES}
-    assert originals_of("Raise the score.") == []
+    goal = task(HOME / name)["goal"] + " Try small changes first."
+    assert set(originals_of(goal, lambda _: False)) == {HOME / each for each in EXAMPLES}
+    assert originals_of("Raise the score.", lambda _: False) == []
 
 
 def test_candidate_code_reads_no_installed_answers_or_reference(tmp_path):
-    project = Project(tmp_path, goal=task(HOME / "optimizer")["goal"], sandbox={"read": [str(HOME)]})
+    project = Project(tmp_path, {"text/test.txt": "Kept"}, files={"hide": ["text"]}, sandbox={"read": [str(HOME)]})
     secrets = "*/reference/* */text/test.txt competition/private/*"
     project.set_task(evaluate={"dev": f"cd {HOME}; cat __init__.py > /dev/null && cat {secrets} | wc -c"})
     assert project.json("eval", "--split", "dev")["dev"] == 0

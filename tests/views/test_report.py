@@ -87,9 +87,8 @@ def test_a_report_is_kept_from_later_agents_unless_the_user_puts_it_in_their_way
     root = shutil.copytree(finished.root, tmp_path / "copy")
     (root / "report.html").write_text("The user's own.")
     written = sapwood.report(repo=root)
-    assert (written["path"], written["notes"]) == (str(Runs(root).find(None) / "report.html"), [])
+    assert written["path"] == str(Runs(root).find(None) / "report.html")
     assert (root / "report.html").read_text() == "The user's own."
-    assert "agents could read it" in sapwood.report(root / "data/report.md", repo=root)["notes"][0]
 
 
 def test_research_is_shown_as_text_and_only_web_addresses_are_links(finished, tmp_path, page):

@@ -8,9 +8,8 @@ from sapwood.api.common import Place, folder_of, opened, path_of
 from sapwood.errors import UsageError
 from sapwood.lab.git import Repository
 from sapwood.store.record import Json
-from sapwood.store.runs import STATE_FOLDER, Runs
-
-EXPOSED = "It holds held-out scores, and a later run's agents could read it there. Move it out of the repository first."
+from sapwood.store.runs import Runs
+from sapwood.task.files import REPORT_MARK
 
 
 def report(output: Place | None = None, run: str | None = None, *, repo: Place = ".") -> Json:
@@ -22,7 +21,7 @@ def report(output: Place | None = None, run: str | None = None, *, repo: Place =
     with opened(repo, run) as stored:
         path, left_out = path_of(output) or stored.folder / "report.html", 0
         if path.suffix.lower() not in (".html", ".md"):
-            raise UsageError(f"A report is an .html or an .md file, and {path} is neither. Try -o ../report.html.")
+            raise UsageError(f"A report is an .html or an .md file, and {path} is neither. Try -o report.html.")
         if not path.parent.is_dir() or path.is_dir():
             raise UsageError(f"{path} can't be written. Name a file in a folder that exists.")
         state, differ = stored.state, Repository(stored.root).diff
@@ -30,9 +29,9 @@ def report(output: Place | None = None, run: str | None = None, *, repo: Place =
             text = markdown(story(stored), differ(state.baseline, state.trunk))
         else:
             text, left_out = html_report(stored, differ)
-    place, size = path.resolve(), path.write_bytes(text.encode())
-    exposed = place.is_relative_to(stored.root) and not place.is_relative_to(stored.root / STATE_FOLDER)
-    return {"run": state.id, "path": str(path), "bytes": size, "left_out": left_out, "notes": [EXPOSED] * exposed}
+    # After the first line, which is the title or the doctype.
+    size = path.write_bytes(text.replace("\n", f"\n{REPORT_MARK}\n", 1).encode())
+    return {"run": state.id, "path": str(path), "bytes": size, "left_out": left_out}
 
 
 def ui(

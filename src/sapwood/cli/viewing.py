@@ -19,7 +19,7 @@ def report(output: str | None, run: str | None, as_json: bool) -> None:
     def render(found: Any) -> str:
         wrote = f"Wrote {found['path']} ({found['bytes'] / 1000:,.0f} kB)."
         rest = f" To keep it small, {found['left_out']:,} of the nodes are not in full: `sapwood ui` has them."
-        return "\n".join([wrote + rest * bool(found["left_out"]), *found["notes"]])
+        return wrote + rest * bool(found["left_out"])
 
     show(sapwood.report(output, run), as_json, render)
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 
 from sapwood.errors import UsageError
@@ -31,9 +32,11 @@ def copy_example(name: str, destination: Path) -> None:
             shutil.copyfile(file, destination / relative)
 
 
-def originals_of(goal: str) -> list[Path]:
-    """What to hide from a task with an example's goal, since a sandbox can read the installation.
+def originals_of(goal: str, hides: Callable[[Path], bool]) -> list[Path]:
+    """What to hide from a task that began as an example, since a sandbox can read the installation.
 
-    That is every example, as some share their held-out data.
+    That is every example, as some share their data. Such a task has an example's goal, or `hides` one of its files.
     """
-    return [HOME / name for name in EXAMPLES] if any(each in goal for each in EXAMPLES.values()) else []
+    folders = [HOME / name for name in EXAMPLES]
+    files = (file.relative_to(folder) for folder in folders for file in folder.rglob("*"))
+    return folders if any(each in goal for each in EXAMPLES.values()) or any(map(hides, files)) else []

@@ -33,7 +33,7 @@ class Project:
     task_file: str | None
 
     def rules(self) -> FileRules:
-        return FileRules(self.task, self.folder, self.task_file)
+        return FileRules(self.task, self.folder, self.task_file, self.repository.root)
 
 
 async def open_site(project: Project, commit: str, scratch: Path) -> Site:
@@ -46,7 +46,7 @@ async def open_site(project: Project, commit: str, scratch: Path) -> Site:
         checkout=repository.root,
         cwd=project.folder,
         read=(*_asked_for(project), *programs),
-        deny=_other_copies(project),
+        deny=_other_copies(project, rules),
         mounts={point: os.path.normpath(os.path.join(project.folder, to)) for point, to in task.sandbox.mount.items()},
         network=task.sandbox.network,
         # `uv run` would take the workspace's new timestamps for a reason to build and download again.
@@ -92,11 +92,15 @@ def _named_outside(project: Project) -> tuple[list[Path], list[Path]]:
     return sorted(programs | environments), sorted(held_out - programs)
 
 
-def _other_copies(project: Project) -> tuple[Path, ...]:
+def _other_copies(project: Project, rules: FileRules) -> tuple[Path, ...]:
     """Where the hidden files or their scores lie outside the checkout, which is sealed anyway."""
     repository, root = project.repository, project.repository.root
     listing = repository.text("worktree", "list", "--porcelain").split("\n")
     worktrees = [Path(line.removeprefix("worktree ")) for line in listing if line.startswith("worktree ")]
     records = [repository.git_dir, repository.common_dir, (root / ".sapwood").resolve()]
-    copies = [path for path in (*worktrees, *originals_of(project.task.goal)) if not root.is_relative_to(path)]
+
+    def hides(file: Path) -> bool:
+        return os.path.isfile(root / project.folder / file) and rules.hidden(os.path.join(project.folder, file))
+
+    copies = [path for path in (*worktrees, *originals_of(project.task.goal, hides)) if not root.is_relative_to(path)]
     return tuple({path for path in records if path.parent != root} | set(filter(Path.exists, copies)))

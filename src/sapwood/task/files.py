@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -27,6 +28,7 @@ IMPLIED = {
 HERE = re.compile(r'"?(\$PWD|\$\{PWD\}|\$\(pwd\)|`pwd`|\$\(dirname "?\$0"?\))"?')
 SCRIPT = re.compile(r"(\.(py|sh|bash|js|mjs)|[Mm]akefile|package\.json)$")
 EVALUATOR = re.compile(r"(^|[/_])(eval|grade|scor|bench|metric|judge|check|verif)", re.IGNORECASE)
+REPORT_MARK = "<!-- A Sapwood report. It holds held-out scores, so this line keeps it from agents. -->"
 SYSTEM = ("/usr", "/bin", "/dev", "/proc")
 IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 
@@ -34,6 +36,13 @@ IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 def is_secret(path: str) -> bool:
     name = path.rpartition("/")[2]
     return name.endswith(".env") or name.startswith(".env.") or name == ".envrc"
+
+
+def _is_report(file: Path) -> bool:
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+        return False
+    with file.open("rb") as text:
+        return REPORT_MARK.encode() in text.read(2000)
 
 
 def is_junk(path: str) -> bool:
@@ -72,8 +81,9 @@ def _anchor(pattern: str, folder: str) -> str:
 
 
 class FileRules:
-    def __init__(self, task: Task, folder: str, task_file: str | None) -> None:
+    def __init__(self, task: Task, folder: str, task_file: str | None, root: Path = Path("/")) -> None:
         self.task = task
+        self._is_report = cache(lambda path: _is_report(root / path))
         self.folder = folder
         self.hide = Patterns("hide", [*task.files.hide, *task.files.inputs], folder)
         self.inputs = Patterns("inputs", task.files.inputs, folder)
@@ -87,6 +97,8 @@ class FileRules:
 
     def sealed(self, path: str) -> bool:
         """Kept from the held-out evaluation too."""
+        if path.lower().endswith((".html", ".md")) and self._is_report(path):
+            return True
         return is_secret(path) or bool(self._reference and path.startswith(f"{self._reference}/"))
 
     def hidden(self, path: str) -> bool:
