@@ -50,6 +50,17 @@ def test_what_a_replaced_task_file_hid_stays_hidden(tmp_path):
     assert written(project)["files"]["hide"] == ["data/test"]
 
 
+def test_hide_adds_to_what_looks_held_out_and_protect_keeps_it_readable(tmp_path):
+    project = bare(tmp_path, {"data/final.tsv": SECRET, "test/unit.js": ""})
+    flags = {"repo": project.root, "direction": "maximize", "force": True}
+    sapwood.init(**flags, hide=["notes.txt"], protect=["test/", "data"])
+    assert written(project)["files"]["hide"] == ["notes.txt", "/data/final.tsv", "/data/test"]
+
+
+def test_with_no_agent_it_says_how_to_name_one(tmp_path):
+    assert "--agent tune" in bare(tmp_path).cli("init", "--direction", "maximize").stdout
+
+
 def test_doctor_runs_setup_once(tmp_path):
     with Server(lambda _: Reply(raw="{}")) as server:
         visit = f"python -c \"import urllib.request as u; u.urlopen('{server.url}/v1/chat/completions', b'{{}}')\""

@@ -40,7 +40,9 @@ def init(as_json: bool, **flags: Any) -> None:
 
     def render(found: Any) -> str:
         written = ", ".join([found["file"], *found["new_files"]])
-        return "\n".join([*found["notes"], f"Wrote {written}. Read it, then start with `sapwood run`."])
+        has_agent = flags["model"] or flags["agent"]
+        start = "`sapwood run`" if has_agent else "`sapwood run --model anthropic:NAME`, or `--agent tune` for no model"
+        return "\n".join([*found["notes"], f"Wrote {written}. Read it, then start with {start}."])
 
     show(sapwood.init(ask=ask if sys.stdin.isatty() else None, progress=tell, **flags), as_json, render)
 

@@ -93,13 +93,28 @@ class Setup:
                 options = f"Perhaps {some([each['dev'] for each in commands])}." if commands else "--model drafts one."
                 self._need("dev", f"Which command prints the score? {options}")
                 self._need("test", "Which command prints it on held-out data?", "")
-            if self.table["evaluate"].get("test") and not self.table.get("files", {}).get("hide"):
-                self._set({"hide": held_out(self.place)})
-                if not self.table["files"].get("hide"):
-                    self._need("hide", "Which file or folder holds the held-out data?", "")
+            if self.table["evaluate"].get("test"):
+                self._hide_held_out()
         if "direction" not in self.table:
             self._need("direction", "Should the score go up or down: maximize or minimize?")
         return name
+
+    def _hide_held_out(self) -> None:
+        """Also beside --hide, which often names only what can't be guessed."""
+        rules = FileRules(self._project().task, "", None)
+        # By exact path: `--protect data` must not open data/test.
+        readable = {each.strip("/") for each in self.flags.get("protect", ())}
+
+        def is_open(guess: str) -> bool:
+            path = guess.lstrip("/")
+            return path not in readable and not rules.hidden(path + "/" * (self.place / path).is_dir())
+
+        found = list(filter(is_open, held_out(self.place)))
+        if found:
+            self.tell(f"Hiding what looks held out: {some(found, 20)}. To keep one readable, name it with --protect.")
+        self._set({"hide": found})
+        if not self.table["files"].get("hide"):
+            self._need("hide", "Which file or folder holds the held-out data?", "")
 
     def _draft(self, paths: list[str], yes: bool) -> None:
         from sapwood.agents.drafting import draft_evaluator
