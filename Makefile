@@ -1,12 +1,21 @@
 # Needs Python 3.11 or later, git and make. Everything else is installed inside this folder.
 PYTHON ?= python3
+BIN ?= $(HOME)/.local/bin
 UV := .tools/bin/uv
 RUN := $(UV) run --frozen
 
-.PHONY: demo test lint test-agents test-cluster test-local benchmarks programs
+.PHONY: demo install test lint test-agents test-cluster test-local benchmarks programs
 
 demo: $(UV)
 	$(RUN) --no-dev sapwood demo
+	@command -v sapwood > /dev/null || echo 'For the `sapwood` command itself, run `make install`.'
+
+# One link, so that `python` and `pytest` on PATH stay those of the user's own project.
+install: $(UV)
+	$(UV) sync --frozen --inexact --no-dev
+	mkdir -p "$(BIN)"
+	ln -sf "$(CURDIR)/.venv/bin/sapwood" "$(BIN)/sapwood"
+	@command -v sapwood > /dev/null || echo 'Put it on your PATH: export PATH="$(BIN):$$PATH"'
 
 test: $(UV) programs
 	$(RUN) pytest -n auto

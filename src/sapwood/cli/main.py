@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -168,6 +169,8 @@ for module in (asking, cleaning, collecting, comparing, serving, skills, startin
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # A library's warning, as of a model's retirement, is for the user; its file and line are not.
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {terminal.harmless(str(message))}\n"
     try:
         cli.main(prog_name="sapwood", standalone_mode=False)
     except click.ClickException as error:
