@@ -11,8 +11,9 @@ demo: $(UV)
 	@command -v sapwood > /dev/null || echo 'For the `sapwood` command itself, run `make install`.'
 
 # One link, so that `python` and `pytest` on PATH stay those of the user's own project.
+# EXTRAS="local train ray" adds any of those.
 install: $(UV)
-	$(UV) sync --frozen --inexact --no-dev
+	$(UV) sync --frozen --inexact --no-dev $(addprefix --extra=,$(EXTRAS))
 	mkdir -p "$(BIN)"
 	ln -sf "$(CURDIR)/.venv/bin/sapwood" "$(BIN)/sapwood"
 	@command -v sapwood > /dev/null || echo 'Put it on your PATH: export PATH="$(BIN):$$PATH"'
