@@ -154,6 +154,19 @@ def test_code_quotes_and_judges_for_a_model_without_tools(project):
     assert (found["answer"], found["accepted"], found["confidence"]) == ("It is rack 7.", False, 0)
 
 
+def test_a_summary_is_cited_but_not_accepted_nor_is_a_sentence_beside_the_question(project):
+    first, second = "Storks build wide nests on tall old chimneys", "Young storks leave their nests after nine weeks"
+    project.write({"wiki/c.md": f"{first}. {second}. Why do ibises wade? Ask the keeper on Monday."})
+    found, _ = ask(
+        project,
+        without_tools(f"{first}. {second}. Some herons, egrets and cranes do likewise."),
+        question="What of storks?",
+        turns=1,
+    )
+    assert [each["quote"] for each in found["evidence"]] == [first, second] and not found["accepted"]
+    assert not ask(project, without_tools("Ask the keeper."), question="Why do ibises wade?", turns=1)[0]["accepted"]
+
+
 @pytest.mark.parametrize(
     ("question", "right", "wrong"),
     [

@@ -63,7 +63,10 @@ class Guided(ModelLed):
             if facts <= stems(sentence) and len(news & stems(sentence)) >= (1 if facts else max(len(news) / 2, 1))
         ]
         if not bearing:
-            return Step(action="finish", answer=answer)
+            # No one sentence proves a summary, but those that it repeats are worth citing.
+            said, texts = stems(answer), [text for text, _ in sentences(self.reading.shown) if len(stems(text)) > 5]
+            repeated = [text for text in texts if len(stems(text) & said) >= COVERED * len(stems(text))]
+            return Step(action="finish", answer=answer, quotes=repeated[:3])
         coverage, *_, sentence = max(bearing)
         return Step(action="finish", answer=answer, quotes=[sentence], confidence=round(coverage**2, 2))
 
@@ -89,7 +92,7 @@ class Guided(ModelLed):
         near = linked | stems(f"{passage.source} {passage.title} {passage.text}")
         # A sentence without the question's names may lean on its passage for them, unless it is about another name.
         on_subject = self._names <= (said | linked if capitalised(sentence) - asked - answered else near)
-        return len(asked & near) / max(len(asked), 1) * (1 if on_subject else 0.5)
+        return len(asked & near) / max(len(asked), 1) * (1 if on_subject and asked & said else 0.5)
 
     @property
     def _names(self) -> set[str]:
