@@ -38,3 +38,15 @@ def test_an_early_lesson_outlives_a_thousand_nodes_in_a_bounded_view(planted, st
         assert last.summary[:100] in view
     brief = briefs.assignment(TASK, tree, tree.add(tree[teacher.direction], "Something else"))
     assert LESSON in brief and len(brief) <= 5_000
+
+
+def test_the_view_lists_the_directions_that_paid_and_the_newest():
+    tree = Tree("g", maximize=True, baseline=0)
+    attempts = [("0", "merged" if number == 7 else "done") for number in range(1, 21)]
+    for parent, status in (*attempts, ("7", "merged"), ("9", "done")):
+        tree.move(node := tree.add(tree[parent], "An idea"), "running")
+        tree.move(node, status)
+    view = briefs.tree_view(TASK, Agenda(tree, None, (), tree.root, 3))
+    *listed, more = view.partition("## Directions\n")[2].partition("\n\n")[0].splitlines()
+    assert [int(text.split()[1]) for text in listed] == [1, 2, 3, 4, 7, 9, 17, 18, 19, 20]
+    assert (listed[4], more) == ("- 7 [2 tried, 2 merged] An idea", "(10 more)")

@@ -382,3 +382,11 @@ def test_the_first_trial_finds_out_that_the_noise_is_the_seeds_alone():
             return end.value.merge
 
     assert all(merges(run) for run in range(200))
+
+
+def test_the_noise_follows_each_new_repeat():
+    gate, seen = Gate(maximize=True), []
+    for seed, score in enumerate((1.0, 1.0, 4.0)):
+        gate.observe("dev", "trunk", seed, Sample(score))
+        seen.append(gate.noise("dev"))
+    assert seen == [None, 0, pytest.approx(3**0.5)]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from heapq import nlargest
 from importlib.resources import files
 from itertools import islice
+from operator import attrgetter
 from string import Template
 
 from sapwood.agents import lessons
@@ -98,15 +98,14 @@ def tree_view(task: Task, agenda: Agenda, room: int = VIEW_CHARACTERS, code: str
     )
     ends = (*evidence, *([parent] if parent else ())) * learns
     above = {node.id: node for end in ends for node in lineage(tree, end) if node not in evidence}
-    merged = [node for node in reversed(tree.finished) if node.status == "merged"]
-    siblings = tree.children(parent)[:-21:-1] if parent and parent.parent else []
+    siblings = [tree[child] for child in parent.children[:-21:-1]] if parent and parent.parent else []
     waiting = agenda.choices or [*tree.running.values(), *islice(reversed(tree.pending.values()), 20)]
 
     def fitted(title: str, lines: Sequence[str], share: int) -> str:
         return section(title, _within(lines, int(share * scale)))
 
     frontier = plans * (
-        fitted("Merged, newest first", [headline(tree, node, 90) for node in merged[:20]], 500)
+        fitted("Merged, newest first", [headline(tree, node, 90) for node in tree.merged[:-21:-1]], 500)
         + fitted("Directions", _directions(tree) if plans else [], 1100)
         + section("Lessons in this direction", local)
         + fitted("Children of the parent, newest first", [headline(tree, node) for node in siblings], 600)
@@ -116,7 +115,7 @@ def tree_view(task: Task, agenda: Agenda, room: int = VIEW_CHARACTERS, code: str
         fitted("Insights on the path", [_with_insight(tree, node) for node in above.values()], 1700)
         + section("New evidence", [_evidence(tree, node, len(evidence), scale, learns) for node in evidence])
         + f"Baseline dev {number(tree.root.dev)}; trunk dev {number(tree.trunk.dev)}; "
-        + f"{len(tree.finished)} attempts, {len(merged)} merged."
+        + f"{len(tree.finished)} attempts, {len(tree.merged)} merged."
     )
     return standing + code + clip(frontier + news, room - len(standing))
 
@@ -184,18 +183,12 @@ def _evidence(tree: Tree, node: Node, among: int, scale: float, learns: bool) ->
 
 
 def _directions(tree: Tree) -> list[str]:
-    tally: dict[str, list[int]] = {}
-    for when, node in enumerate(tree.finished):
-        tried, merged, _ = tally.get(node.direction, (0, 0, 0))
-        tally[node.direction] = [tried + 1, merged + (node.status == "merged"), when]
-    # Half for those that paid, half for the newest.
-    chosen = {
-        *nlargest(5, tally, key=lambda each: tally[each][1]),
-        *nlargest(6, tally, key=lambda each: tally[each][2]),
-    }
+    every = tree.directions.values()
+    paid, newest = (sorted(every, key=attrgetter(rank), reverse=True) for rank in ("merges", "latest"))
+    chosen = {int(each.id): each for each in paid[:5] + newest[:6]}
     lines = [
-        f"- {each} [{tally[each][0]} tried, {tally[each][1]} merged"
-        f"{', pruned' if tree[each].status == 'pruned' else ''}] {line(tree[each].hypothesis, 85)}"
-        for each in sorted(chosen, key=int)
+        f"- {each.id} [{len(each.finished)} tried, {each.merges} merged"
+        f"{', pruned' if tree[each.id].status == 'pruned' else ''}] {line(tree[each.id].hypothesis, 85)}"
+        for _, each in sorted(chosen.items())
     ]
-    return lines + [f"({len(tally) - len(chosen)} more)"] * (len(tally) > len(chosen))
+    return lines + [f"({len(every) - len(chosen)} more)"] * (len(every) > len(chosen))

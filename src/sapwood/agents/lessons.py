@@ -1,7 +1,8 @@
 """Choose, from any number of lessons, the few that a bounded prompt quotes word for word."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
+from itertools import islice
 
 from sapwood.search.tree import Node, Tree
 from sapwood.text import likeness, line, words
@@ -13,14 +14,14 @@ def lesson_of(node: Node) -> str:
     return node.lesson or node.reason or ""
 
 
-def setbacks(tree: Tree, nodes: Iterable[Node]) -> list[Node]:
+def setbacks(tree: Tree, nodes: Iterable[Node]) -> Iterator[Node]:
     """The attempts that gained nothing. The trunk keeps a success, but only words keep these."""
-    return [node for node in nodes if node.status != "merged" and (tree.gain(node) or 0) <= 0 and lesson_of(node)]
+    return (node for node in nodes if node.status != "merged" and (tree.gain(node) or 0) <= 0 and lesson_of(node))
 
 
-def founding(nodes: Sequence[Node]) -> list[Node]:
+def founding(nodes: Iterable[Node]) -> list[Node]:
     """The earliest, failures first: they mark the task's fixed walls, and revisions wear them away."""
-    return sorted(nodes[:20], key=lambda node: node.dev is not None)
+    return sorted(islice(nodes, 20), key=lambda node: node.dev is not None)
 
 
 def related(nodes: Iterable[Node], text: str, count: int) -> list[Node]:
@@ -47,10 +48,9 @@ def quote(nodes: Iterable[Node], room: int, quoted: list[Node]) -> list[str]:
 
 def for_direction(tree: Tree, node: Node, room: int, quoted: list[Node]) -> list[str]:
     """What someone working at `node` must know: its direction's first lessons, the closest, and the newest."""
-    below = f"{node.direction}."
-    here = setbacks(tree, (each for each in tree.finished if each.id.startswith(below) or each.id == below[:-1]))
+    here = direction.finished if (direction := tree.directions.get(node.direction)) else []
     # A bounded sample keeps a brief's cost flat. The coordinator's search covers the rest.
-    everywhere = setbacks(tree, tree.finished[:100] + tree.finished[100:][-100:])
-    lines = quote(founding(here) or founding(everywhere), room * 2 // 3, quoted)
-    rest = [*related(everywhere, node.hypothesis, 2), *here[:-3:-1]]
+    everywhere = list(setbacks(tree, tree.finished[:100] + tree.finished[max(100, len(tree.finished) - 100) :]))
+    lines = quote(founding(setbacks(tree, here)) or founding(everywhere), room * 2 // 3, quoted)
+    rest = [*related(everywhere, node.hypothesis, 2), *islice(setbacks(tree, reversed(here)), 2)]
     return lines + quote(rest, room - sum(map(len, lines)), quoted)

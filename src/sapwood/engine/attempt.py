@@ -170,8 +170,7 @@ class AttemptBench(WorkspaceDesk):
         self.left_out = [self._site.secrets.redact(path) for path in left_out]
         known = (node.start, workspace.commit, *(each.commit for each in node.rounds))
         commit = next((each for each in known if each and tree_of(each) == tree), None)
-        commit = commit or await self._session.commit(tree, node.start, node)
-        return commit
+        return commit or await self._session.commit(tree, node.start, node)
 
     def _record(self, commit: str | None, reading: Reading) -> Round:
         failure = reading.failure

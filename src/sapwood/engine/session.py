@@ -118,7 +118,6 @@ class Session:
     async def move_branch(self) -> None:
         """Point the branch at the trunk. One that the user has checked out or added to is theirs now."""
         state, repository = self.state, self.repository
-        ours = {None, state.baseline, *(node.commit for node in state.merged)}
         self.journal.record.commit()
         if state.id.startswith(COMPARED):
             await off_loop(lambda: repository.point(f"refs/{state.branch}", state.trunk))
@@ -130,7 +129,8 @@ class Session:
 
         def move(branch: str, trunk: str) -> bool:
             now = repository.resolve(f"refs/heads/{branch}")
-            if now != trunk and (now not in ours or (now and repository.checked_out(branch))):
+            ours = now == state.baseline or any(now == node.commit for node in reversed(state.merged))
+            if now not in (None, trunk) and (not ours or repository.checked_out(branch)):
                 return False
             repository.point(f"refs/heads/{branch}", trunk)
             return True

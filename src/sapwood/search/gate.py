@@ -32,6 +32,7 @@ class Gate:
         self._readings: dict[str, list[Reading]] = {}
         self._first_seen: dict[str, dict[str, int]] = {}  # positions in each split's readings
         self._last_repeat: dict[str, int] = {}
+        self._fits: dict[str, Noise] = {}  # each holds until its split's next repeat
         self._varied: set[str] = set()
         self._worthwhile: dict[str, float] = {}  # fixed when a tree is first seen, so that replays agree
 
@@ -47,6 +48,7 @@ class Gate:
         first = self._first_seen.setdefault(split, {}).setdefault(code, latest)
         if first < latest:
             self._last_repeat[split] = latest
+            self._fits.pop(split, None)
         if not same(readings[first].score, readings[latest].score):
             self._varied.add(code)
 
@@ -106,8 +108,10 @@ class Gate:
 
     def _latest(self, split: str) -> Noise:
         """The noise of the tree last measured again."""
-        last = self._last_repeat[split]
-        return fit(self._before(split, last + 1), self._readings[split][last].code)
+        if split not in self._fits:
+            last = self._last_repeat[split]
+            self._fits[split] = fit(self._before(split, last + 1), self._readings[split][last].code)
+        return self._fits[split]
 
     def _usual_dev(self, score: float) -> float:
         """The trunk's mean on dev, a fairer bar than one score unless noise follows the seed or drifts."""

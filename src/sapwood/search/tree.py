@@ -65,6 +65,17 @@ class Node:
         return {name: getattr(self, name) for name in fields}
 
 
+@dataclass(slots=True)
+class Direction:
+    """A child of the root, and the finished attempts at or below it."""
+
+    id: str
+    finished: list[Node] = field(default_factory=list)
+    merges: int = 0
+    # How many attempts the whole tree had finished with its last.
+    latest: int = 0
+
+
 class Tree:
     def __init__(self, goal: str, *, maximize: bool, baseline: float) -> None:
         self.sign = 1.0 if maximize else -1.0
@@ -74,6 +85,8 @@ class Tree:
         self.pending: dict[str, Node] = {}
         self.running: dict[str, Node] = {}
         self.finished: list[Node] = []
+        self.merged: list[Node] = []
+        self.directions: dict[str, Direction] = {}
         # The node whose commit is the best admitted one.
         self.trunk = self.root
         # What the user has told the agents during the run.
@@ -105,7 +118,12 @@ class Tree:
             self.running[node.id] = node
         elif was_running:
             self.finished.append(node)
+            direction = self.directions.setdefault(node.direction, Direction(node.direction))
+            direction.finished.append(node)
+            direction.merges += status == "merged"
+            direction.latest = len(self.finished)
         if status == "merged":
+            self.merged.append(node)
             self.trunk = node
 
     def prune(self, node: Node, reason: str) -> None:

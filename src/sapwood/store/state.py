@@ -64,7 +64,6 @@ class RunState:
     sandbox: str | None = None
     sealed: bool = True
     attempts: dict[str, Attempt] = field(default_factory=dict)
-    merged: list[Node] = field(default_factory=list)
     since_merge: int = 0
     # Trees that have been before the gate, with the node that brought each.
     judged: dict[str, str] = field(default_factory=dict)
@@ -76,6 +75,10 @@ class RunState:
     result: Json | None = None
     steering: Steering = field(default_factory=Steering)
     now: float = 0.0
+
+    @property
+    def merged(self) -> list[Node]:
+        return self.tree.merged
 
     def apply(self, seconds: float, kind: str, data: Json) -> None:
         self.now = seconds
@@ -141,13 +144,8 @@ class RunState:
             self.judged[candidate_tree] = node
         if status == "merged":
             assert judged.commit and candidate_tree
-            self.trunk, self.trunk_tree, self.result, self.since_merge = (
-                judged.commit,
-                candidate_tree,
-                None,
-                0,
-            )
-            self.merged.append(judged)
+            self.trunk, self.trunk_tree = judged.commit, candidate_tree
+            self.result, self.since_merge = None, 0
             # A new trunk is new ground for ideas.
             for each in self.tree.path(judged):
                 each.exhausted = each.id in self.steering.vetoed
