@@ -10,7 +10,7 @@ import pytest
 
 from sapwood.engine.project import find_project
 from sapwood.lab import git
-from sapwood.lab.folder import walk
+from sapwood.lab.folder import discard, walk
 from sapwood.lab.site import open_site
 from sapwood.lab.workspace import ForbiddenChangeError, Workspace
 from tests.support.project import Project
@@ -109,3 +109,16 @@ def test_a_quick_write_shows_on_a_disk_that_keeps_whole_seconds(tmp_path, monkey
     workspace.make_newest(["solution.py"])
     shell(workspace, "echo 'VALUE = 5' > solution.py")
     assert "solution.py" in workspace.touched_files()
+
+
+def test_discarding_a_tree_follows_no_link_and_is_not_stopped_by_a_locked_folder(tmp_path):
+    kept, tree = tmp_path / "kept", tmp_path / "tree"
+    for path in (kept / "data", *(tree / str(number % 3) / str(number) for number in range(50))):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    for link in (tree / "0/link", tmp_path / "link"):
+        link.symlink_to(kept)
+    (tree / "1").chmod(0)
+    for path in (tree, tmp_path / "link", tmp_path / "absent"):
+        discard(path)
+    assert sorted(tmp_path.rglob("*")) == [kept, kept / "data"]

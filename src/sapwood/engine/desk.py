@@ -32,7 +32,7 @@ class WorkspaceDesk:
         return [path.removeprefix(self._prefix) for path in (*inside, *self._lent())]
 
     def editable(self) -> list[str]:
-        return [self._shown(path) for path in self._workspace.files() if self._site.rules.editable(path)]
+        return [self._shown(path) for path in self._workspace.files() if self._site.editable(path)]
 
     def read(self, path: str) -> str:
         if path.startswith(SCHEME):

@@ -129,7 +129,7 @@ class Evaluator:
             workspace.make_newest(await off_loop(lambda: self._changed(self._baseline, workspace.commit)))
         elif not expected:
             # So the baseline rebuilds whatever a candidate will, and that becomes its habit.
-            workspace.make_newest(filter(self._rules.editable, workspace.files()))
+            workspace.make_newest(filter(workspace.site.editable, workspace.files()))
         with fresh_result(workspace.results) as result:
             outcome = await self._run(workspace, name, env, charge)
             reading.seconds += outcome.seconds

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate, islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.task.files import is_junk
 
 MAX_NEW_FILES = 100_000
+DELETERS = 16
 
 # Mode, size, mtime, ctime and inode; a folder has only its mode. No program can set ctime back, so this shows even
 # a write that was undone.
@@ -154,6 +156,22 @@ def walk(root: Path, top: str = "", enter: Callable[[str], bool] = bool) -> Iter
             elif not mode & stat.S_IRUSR and stat.S_ISREG(mode):
                 os.chmod(root / path, mode | stat.S_IRUSR)
         yield from found
+
+
+def discard(root: Path) -> None:
+    """Delete a large tree. Some disks make each deletion wait a millisecond, so many wait at once."""
+
+    def unlink(paths: list[str]) -> None:
+        for path in paths:
+            os.unlink(f"{root}/{path}")
+
+    # Whatever this can't reach is left to `remove`.
+    with suppress(OSError), ThreadPoolExecutor(DELETERS) as threads:
+        found = () if root.is_symlink() else walk(root)
+        files = [path for path, (mode, *_) in found if not stat.S_ISDIR(mode)]
+        share = len(files) // DELETERS + 1
+        threads.map(unlink, (files[start : start + share] for start in range(0, len(files), share)))
+    remove(str(root))
 
 
 def stamp(status: os.stat_result) -> Stamp:

@@ -3,9 +3,10 @@
 import os
 import stat
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,11 @@ class Site:
     machines: Machines
     secrets: Secrets
     jail: Jail
+
+    @cached_property
+    def editable(self) -> Callable[[str], bool]:
+        """`rules.editable` with a memory, since every brief asks it of every file."""
+        return cache(self.rules.editable)
 
 
 class Workspace(Folder):
@@ -114,10 +120,12 @@ class Workspace(Folder):
 
     def make_newest(self, paths: Iterable[str]) -> None:
         """A checkout gives a committed build product any age, so make could take it for up to date."""
-        now, files = time.time_ns(), list(filter(self.is_plain_file, paths))
-        for path in files:
-            os.utime(self.root / path, ns=(now, now))
-        self._note(files)
+        now, touched = time.time_ns(), set(self.changes().touched)
+        for path in paths:
+            if path in self._known and stat.S_ISREG(self._known[path][0]) and path not in touched:
+                os.utime(full := f"{self.root}/{path}", ns=(now, now))
+                self._known[path] = stamp(os.lstat(full))
+        self._noted_at = time.monotonic()
 
     def modified(self, paths: list[str]) -> list[str]:
         """Of these touched files, those that were not written back as they were."""
