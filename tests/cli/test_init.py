@@ -31,6 +31,7 @@ def test_it_finds_the_evaluator_and_asks_only_for_the_direction(tmp_path):
     said = project.cli("init", "--direction", "maximize", "--agent", "tune").stdout
     assert "accuracy 1 (3 runs, the same each time)" in said
     assert "A default run of 20 attempts will spend about" in said
+    assert "Narrow that in files.edit" in said
     task = written(project)
     assert task["evaluate"] == {"dev": "python eval.py dev", "test": "python eval.py test"}
     assert (task["metric"], task["files"]) == ("accuracy", {"hide": ["/data/test"]})

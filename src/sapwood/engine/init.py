@@ -229,5 +229,7 @@ def _findings(task: Task, readings: dict[str, list[Reading]]) -> Table:
         notes.append("Nothing is hidden, so agents can read whatever the test command reads. Set files.hide.")
     else:
         notes.append(f"Hidden from agents: {some(task.files.hide, 20)}. Add any other held-out file to files.hide.")
+    if task.files.edit is None:
+        notes.append("Agents may change any unprotected file, dev data included. Narrow that in files.edit.")
     cost = {"attempts": attempts, "low": low, "high": high}
     return {"dev": mean(scores), "noise": noise, "seconds": seconds["dev"], "evaluation_seconds": cost, "notes": notes}
