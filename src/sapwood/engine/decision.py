@@ -16,6 +16,8 @@ from sapwood.text import clip, line
 
 # All that an agent ever learns from a trial that went badly, whatever the cause.
 NOT_CONFIRMED = "The gate did not confirm the gain."
+UNDER_MIN_GAIN = "Its gain on dev is under gate.min_gain."
+UNDER_MEAN = "No better on dev than the trunk's mean."
 CONFLICT = "It conflicts with a change that merged meanwhile."
 REDO = "Queued to be redone on the new trunk."
 REDO_PRIOR = 0.8
@@ -66,8 +68,9 @@ class Judge:
         if not scorer.gate.screen(reading.score, trunk):
             if conflicts:
                 return self._redo(node, CONFLICT)
-            better = session.tree.sign * (reading.score - trunk) > 0
-            reason = "Its gain on dev is under gate.min_gain." if better else "No better on dev than the trunk."
+            reason = "No better on dev than the trunk."
+            if session.tree.sign * (reading.score - trunk) > 0:
+                reason = UNDER_MIN_GAIN if session.task.gate.min_gain else UNDER_MEAN
             return self.close(node, "done", reason=reason)
         if not await self._trial(node, candidate):
             return self.close(node, "done", reason=NOT_CONFIRMED, candidate_tree=tree)
