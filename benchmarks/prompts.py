@@ -1,9 +1,7 @@
-"""What an attempt sends to its models, and the harness's CPU time for it (scripted model, real HTTP)."""
+"""What an attempt sends to its models (scripted model, real HTTP)."""
 
 import bisect
-import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,16 +9,6 @@ from pathlib import Path
 import sapwood
 from benchmarks import workload
 from tests.support.server import Server
-
-# A process of its own, so that the server's work is not counted. Finished children are git's processes.
-DRIVER = """
-import json, os, sys, sapwood
-def watch(state, kind, data):
-    if kind == "dispatched":
-        times = os.times()
-        print(json.dumps([times.user + times.system, times.children_user + times.children_system]))
-sapwood.run(model="scripted", base_url=sys.argv[1], attempts=int(sys.argv[2]), watch=watch)
-"""
 
 
 def fresh_characters(requests):
@@ -37,17 +25,13 @@ def fresh_characters(requests):
 def measure(parent, attempts):
     project, script = workload.project(parent), workload.Wordy()
     with Server(script) as server:
-        command = [sys.executable, "-c", DRIVER, server.url, str(attempts)]
-        printed = subprocess.run(command, cwd=project.root, env=project.env, capture_output=True, text=True, check=True)
+        run = project.run("--model", "scripted", "--base-url", server.url, "--attempts", attempts)
         requests = list(server.requests)
-        run = sapwood.status(repo=project.root)
         failed = next(node for node in run["nodes"] if node["status"] == "failed")
         # One more attempt, in the direction of the early failure.
         sapwood.steer("add", repo=project.root, node=failed["id"].partition(".")[0], text="Idea 999999")
         project.cli("resume", "--attempts", attempts + 1)
     later = server.requests[len(requests) :]
-    clocks = [json.loads(line) for line in printed.stdout.splitlines()]
-    window = min(100, attempts - 2)
     coordinator = [request for request in requests if request.role == "coordinator"]
     return {
         "nodes": len(run["nodes"]),
@@ -59,8 +43,6 @@ def measure(parent, attempts):
         "lesson reaches the coordinator": workload.LESSON in coordinator[-1].raw,
         "lesson reaches its direction's executor": workload.LESSON
         in next(r for r in later if r.role == "executor").raw,
-        "harness CPU, last attempts (ms)": round(1000 * (clocks[-1][0] - clocks[-1 - window][0]) / window),
-        "git's CPU, last attempts (ms)": round(1000 * (clocks[-1][1] - clocks[-1 - window][1]) / window),
     }
 
 

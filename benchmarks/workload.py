@@ -1,4 +1,4 @@
-"""The scripted model of the prompt and harness benchmarks: long texts, and every third attempt merges."""
+"""The scripted model of the prompt and soak benchmarks: long texts, and every third attempt merges."""
 
 import itertools
 import random

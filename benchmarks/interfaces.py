@@ -1,0 +1,198 @@
+"""Each command, its Python function and its MCP tool, on a usual input and on one ten times as large.
+
+The model is scripted, and the runs of 500 and 5,000 nodes are simulated. Name inputs to time only those.
+"""
+
+import json
+import os
+import random
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+from urllib.request import urlopen
+
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters
+
+import sapwood
+from benchmarks.views import simulate
+from benchmarks.workload import prose
+from tests.support.project import BIN, TASK, Project
+from tests.support.research import step, verdict
+from tests.support.server import Reply, Researcher, Server, call
+
+REPEATS, ENOUGH_SECONDS = 3, 2
+FACT = "The harbour crane lifts forty tonnes."
+INIT = {"goal": "Raise it.", "direction": "maximize", **TASK["evaluate"]}
+
+
+class Script(Researcher):
+    """Every fourth idea gains. Asked a question, it quotes `FACT`."""
+
+    def __call__(self, request):
+        if "## Task" in request.raw:
+            return super().__call__(request)
+        if "crane" not in request.raw:
+            return Reply("Hello.")
+        return verdict("accept") if '"verdict"' in request.raw else step(answer="Forty", quotes=[FACT])
+
+    def steps(self, idea):
+        value = idea if idea % 4 == 1 else -idea
+        edit = call("edit", path="solution.py", new=f"VALUE = {value + 1}\n")
+        return [call("shell", command="ls"), edit, call("evaluate")]
+
+
+def job(words, function=None, tool=None, **arguments):
+    """A command line, with the function and the tool that do the same given `arguments`."""
+    return words, function and partial(function, **arguments), tool and (tool, arguments)
+
+
+def readers():
+    yield job("status", sapwood.status, "status")
+    yield job("tree")
+    yield job("show best", sapwood.show, "show", node="best")
+    yield job("runs", sapwood.runs, "runs")
+    yield job("steer guide Slowly", sapwood.steer, "steer", action="guide", text="Slowly")
+    yield job("report", sapwood.report)
+    yield job("clean", sapwood.clean)
+    yield from map(job, ("ui /story", "ui /node", "ui /runs"))
+
+
+def files(parent, size):
+    """A repository in which agents may edit nearly every file."""
+    rng = random.Random(size)
+    sources = {f"src/{n % 23}/{n % 17}/part{n}.rs": prose(rng, rng.randint(100, 1500)) for n in range(size)}
+    contents = sources | {"src/crane.md": FACT, "best/solution.py": "VALUE = 9\n"}
+    project = Project(parent, contents, files={"edit": ["solution.py", "src"], "reference": "best"})
+    question = "What does the harbour crane lift?"
+    return project, [
+        job("run --attempts 5 MODEL"),
+        job("apply", sapwood.apply, "apply"),
+        job("doctor MODEL"),
+        job("eval", sapwood.evaluate),
+        job("skills", sapwood.skills),
+        job("env check .", sapwood.check_environments, folders="."),
+        job(f"ask '{question}' --source src MODEL"),
+        job("init --force " + shlex.join(f"--{flag}={value}" for flag, value in INIT.items())),
+    ]
+
+
+def attempts(parent, size):
+    return Project(parent), [
+        job(f"run --attempts {size} MODEL"),
+        job("resume"),
+        *readers(),
+        job("apply", sapwood.apply, "apply"),
+        job("export -o ../data.jsonl", sapwood.export, output="../data.jsonl"),
+        job("skills distil --force", sapwood.distil_skill, force=True),
+    ]
+
+
+def nodes(parent, size):
+    project = Project(parent, commit=False)
+    simulate(project.root, size)
+    project.git("checkout", "-q", "-f", project.git("rev-list", "--max-parents=0", "main").strip())
+    return project, [*readers(), job("apply", sapwood.apply, "apply")]
+
+
+def runs(parent, size):
+    """Copies of one run of 20 attempts."""
+    project = Project(parent)
+    with Server(Script()) as server:
+        folder = project.root / ".sapwood/runs" / project.run(*server.flags)["run"]
+    for number in range(1, size):
+        shutil.copytree(folder, folder.with_name(f"20200101-000000-{number:05x}"))
+    return project, [
+        job("status", sapwood.status, "status"),
+        job("runs", sapwood.runs, "runs"),
+        job("clean --keep 1 --dry-run", sapwood.clean, keep=1, dry_run=True),
+        job("export -o ../data.jsonl", sapwood.export, output="../data.jsonl"),
+        job("ui /runs"),
+    ]
+
+
+def compared(parent, size):
+    """Runs of two attempts."""
+    return Project(parent), [job(f"compare --policies auto,linear --seeds {size // 2} --attempts 2 MODEL")]
+
+
+INPUTS = {files: 2_000, attempts: 20, nodes: 500, runs: 10, compared: 2}
+
+
+@contextmanager
+def serving(project):
+    """The dashboard and the MCP server, as two functions. The dashboard starts when it is first asked."""
+    dashboard = link = None
+
+    def get(path):
+        nonlocal dashboard, link
+        if not dashboard:
+            dashboard = project.start("ui", "--json")
+            link = json.loads(dashboard.stdout.readline())["url"]
+        urlopen(link.replace("/?", f"{path}?id=best&")).read()
+
+    def use(tool, arguments):
+        reply = portal.call(client.call_tool, tool, arguments)
+        assert not reply.is_error, reply
+
+    command = StdioServerParameters(command=str(BIN / "sapwood"), args=["mcp"], cwd=project.root, env=project.env)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(command)) as client:
+        try:
+            yield get, use
+        finally:
+            if dashboard:
+                dashboard.send_signal(signal.SIGINT)
+                dashboard.communicate()
+
+
+def timed(project, work, repeats=REPEATS):
+    """The median wall and children's CPU seconds. Each repeat finds the checkout unchanged, and no cache."""
+    taken = []
+    while len(taken) < repeats and sum(wall for wall, _ in taken) < ENOUGH_SECONDS:
+        before, began = os.times(), time.perf_counter()
+        work()
+        taken.append((time.perf_counter() - began, sum(os.times()[2:4]) - sum(before[2:4])))
+        project.git("checkout", "-q", ".")
+        shutil.rmtree(Path(project.env["HOME"], ".cache"), ignore_errors=True)
+    return [median(each) for each in zip(*taken, strict=True)]
+
+
+def measure(make, size):
+    """For each job: the command's wall and CPU seconds, then the function's and the tool's wall seconds."""
+    with tempfile.TemporaryDirectory() as folder, Server(Script()) as server:
+        project, jobs = make(Path(folder), size)
+        os.environ["HOME"] = project.env["HOME"]
+        os.chdir(project.root)
+        with serving(project) as (get, use):
+            for words, function, tool in jobs:
+                arguments = shlex.split(words.replace("MODEL", shlex.join(server.flags)))
+                if arguments[0] == "ui":
+                    yield words, [timed(project, partial(get, arguments[1]))[0], None, None, None]
+                    continue
+                once = arguments[0] in ("run", "compare")
+                command = timed(project, partial(project.cli, *arguments), 1 if once else REPEATS)
+                others = (work and timed(project, work)[0] for work in (function, tool and partial(use, *tool)))
+                yield words.split(" -")[0].split(" '")[0].removesuffix(" MODEL"), [*command, *others]
+
+
+def main(*names):
+    print("Seconds, on the usual input and on ten times that.\n")
+    print("| input | | command, wall | command, CPU | Python | MCP |\n|---|---|--:|--:|--:|--:|")
+    for make, size in INPUTS.items():
+        if make.__name__ in names or not names:
+            small, large = (dict(measure(make, each)) for each in (size, 10 * size))
+            for name in small:
+                pairs = zip(small[name], large[name], strict=True)
+                cells = " | ".join("" if one is None else f"{one:.2f}, {ten:.2f}" for one, ten in pairs)
+                print(f"| {size:,} and {10 * size:,} {make.__name__} | `{name}` | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
