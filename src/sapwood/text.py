@@ -41,7 +41,8 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-@lru_cache(maxsize=20_000)
+# Enough for the texts that one brief compares. Each set takes ten times its text's memory.
+@lru_cache(maxsize=1024)
 def words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w{3,}|\d+", text[:2000].lower()))
 

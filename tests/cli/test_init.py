@@ -3,6 +3,8 @@
 import asyncio
 import os
 import pty
+import shutil
+import sys
 import tomllib
 
 import pytest
@@ -60,6 +62,24 @@ def test_hide_adds_to_what_looks_held_out_and_protect_keeps_it_readable(tmp_path
 
 def test_with_no_agent_it_says_how_to_name_one(tmp_path):
     assert "--agent tune" in bare(tmp_path).cli("init", "--direction", "maximize").stdout
+
+
+def test_with_no_python_on_path_it_writes_python3(tmp_path):
+    project = bare(tmp_path)
+    (programs := tmp_path / "programs").mkdir()
+    (programs / "python3").symlink_to(sys.executable)
+    (programs / "git").symlink_to(shutil.which("git"))
+    project.env["PATH"] = str(programs)
+    project.cli("init", "--direction", "maximize")
+    assert written(project)["evaluate"]["dev"] == "python3 eval.py dev"
+
+
+@pytest.mark.parametrize("file", ["sys.stdout", "open(os.environ['SAPWOOD_RESULT'], 'w')"])
+def test_items_and_feedback_are_not_offered_as_the_metric(tmp_path, file):
+    record = "{'accuracy': 0.5, 'feedback': 'Fine.', 'items': {f'case{n}': n % 2 for n in range(9000)}}"
+    project = bare(tmp_path, {"eval.py": f"import json, os, sys\njson.dump({record}, {file})\n"})
+    sapwood.init(repo=project.root, direction="maximize")
+    assert written(project)["metric"] == "accuracy"
 
 
 def test_doctor_runs_setup_once(tmp_path):

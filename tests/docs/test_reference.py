@@ -57,7 +57,9 @@ def test_every_flag_is_documented_and_no_other():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_in_the_docs_use_real_flags(page):
     known = dict(commands())
-    for first, second, rest in re.findall(r"(?:^|`)sapwood ([a-z]+)( [a-z]+(?= |$)|)([^`#|\n]*)", page.read_text(), re.M):
+    for first, second, rest in re.findall(
+        r"(?:^|`)sapwood ([a-z]+)( [a-z]+(?= |$)|)([^`#|\n]*)", page.read_text(), re.M
+    ):
         command = known.get(first + second) or known[first]
         used = re.findall(r"(?<!\S)--?[a-z][\w-]*", re.sub(r"\".*?\"|'.*?'", "", rest))
         assert set(used) <= {"--help"}.union(*options(command)), first + second + rest

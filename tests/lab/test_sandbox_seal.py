@@ -127,7 +127,8 @@ def test_a_process_outside_cannot_be_signalled_traced_or_read(bench):
         trials = [
             f"os.kill({pid}, 9)",
             f"os.killpg({pid}, 9)",
-            f"import signal; signal.pidfd_send_signal(os.open('/proc/{pid}', os.O_RDONLY), 9)",
+            # pidfd_send_signal, by its number: not every build of Python has it.
+            f"if ctypes.CDLL(None).syscall(424, os.open('/proc/{pid}', os.O_RDONLY), 9, None, 0): raise OSError",
             f"resource.prlimit({pid}, resource.RLIMIT_NOFILE, (3, 3))",
             f"os.setpriority(os.PRIO_PROCESS, {pid}, 19)",
             f"os.sched_setaffinity({pid}, [0])",

@@ -60,7 +60,7 @@ def train(
     if missing := [package for package in (*EXTRA, "trl") if importlib.util.find_spec(package) is None]:
         raise UsageError(
             f"Training needs packages that are not installed ({', '.join(missing)}). "
-            'In Sapwood\'s folder, run `pip install ".[train]"` or `uv sync --extra train`.'
+            'In Sapwood\'s folder, run `pip install ".[train]"` or `make install EXTRAS=train`.'
         )
     # Read on import. TRL would otherwise report each training to the hub.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"

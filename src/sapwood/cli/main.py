@@ -1,5 +1,7 @@
 """The `sapwood` command."""
 
+import atexit
+import gc
 import io
 import json
 import shutil
@@ -167,6 +169,8 @@ for module in (asking, cleaning, collecting, comparing, serving, skills, startin
 
 
 def main() -> None:
+    # Python's last collection would spend a third of a second on the providers' classes.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     # A library's warning, as of a model's retirement, is for the user; its file and line are not.

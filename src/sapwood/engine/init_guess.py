@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 from sapwood.task.formats.common import Table, pattern, text_of
@@ -15,7 +16,9 @@ HELD_OUT = re.compile(
 def evaluators(place: Path, paths: list[str]) -> list[Table]:
     """The commands of each script that is named like an evaluator."""
     found, data = [], {path.name.partition(".")[0] for path in _data(place)}
-    python = ".venv/bin/python" if (place / ".venv/bin/python").exists() else "python"
+    # Where a system has only python3, `python` would be Sapwood's own, without the user's packages.
+    on_path = "python" if shutil.which("python") else "python3"
+    python = ".venv/bin/python" if (place / ".venv/bin/python").exists() else on_path
     for path in filter(EVALUATOR.fullmatch, paths):
         source = text_of(place / path)
         command = f"{python if path.endswith('.py') else 'bash'} {shlex.quote(path)}"

@@ -26,6 +26,7 @@ from sapwood.engine.session import Session, build_policy
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.checkout import check_patterns, commit_checkout
 from sapwood.lab.evaluator import Evaluator
+from sapwood.lab.folder import discard
 from sapwood.lab.pool import Pool
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.lab.site import Project, open_site
@@ -80,7 +81,7 @@ def _drive(folder: Path, project: Project, casting: Casting, listener: Listener 
         raise
     finally:
         # This also makes room, on a full disk, to record how the run ended.
-        remove(str(folder / "work"))
+        discard(folder / "work")
     state, stop_reason, error_text = ending
     with suppress(sqlite3.OperationalError):
         journal.emit("ended", state=state, stop_reason=stop_reason, error=error_text)
@@ -120,6 +121,7 @@ async def _search(folder: Path, project: Project, casting: Casting, journal: Jou
             await _check_task(session, casting)
             if session.team.researcher:
                 await scout.open()
+            journal.note("Measuring the baseline")
             await measure_baseline(session)
         await session.move_branch()
         stop_reason = await Search(session, scout).run()
@@ -136,7 +138,7 @@ async def _open_session(folder: Path, project: Project, casting: Casting, journa
         raise UsageError(f"This run's commits are no longer in {project.repository.root}, so it can't go on.")
     # A wrong name is refused now, not after the baseline.
     build_policy(task, Tree("", maximize=True, baseline=0))
-    remove(str(folder / "work"))
+    discard(folder / "work")
     site = await open_site(project, state.baseline, folder / "work")
     journal.emit("session", task=task.model_dump(), sandbox=site.sandbox.name)
     if task.search.skills and state.tree.root.dev is None:

@@ -9,9 +9,9 @@ from sapwood.engine.diagnosis import explain_baseline
 from sapwood.errors import SapwoodError, UsageError
 from sapwood.lab.checkout import commit_checkout
 from sapwood.lab.evaluator import Evaluator, Reading
+from sapwood.lab.folder import discard
 from sapwood.lab.git import path_list, paths_in
 from sapwood.lab.pool import Pool
-from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.lab.site import Project, open_site
 from sapwood.store.record import Json
 from sapwood.store.runs import Runs
@@ -32,7 +32,7 @@ async def scratch_pool(project: Project, commit: str | None = None) -> AsyncIter
                 async with site.machines.slot():
                     yield Pool(site, folder)
         finally:
-            remove(str(folder))
+            discard(folder)
 
 
 async def baseline_reading(pool: Pool, split: str, seed: int) -> Reading:

@@ -118,7 +118,9 @@ async def open_machines(task: Task, sandbox: Sandbox, widest: Jail | None = None
 
 def require_ray() -> None:
     if not find_spec("ray"):
-        raise UsageError('--ray needs the ray extra. In Sapwood\'s folder, run `pip install ".[ray]"`.')
+        raise UsageError(
+            '--ray needs the ray extra. In Sapwood\'s folder, run `pip install ".[ray]"` or `make install EXTRAS=ray`.'
+        )
 
 
 def visible_gpus() -> list[str]:

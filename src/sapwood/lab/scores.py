@@ -74,11 +74,11 @@ def read_score(
     qualified = expected.qualified if expected else not own
     mentions = (named if qualified else own) or [mention for mention in mentions if mention.channel == "bare"]
     if not mentions:
-        names = printed_names(stdout)
-        if metric in names:
+        if metric in printed_names(stdout):
             raise ScoreError(
                 f"it printed {metric!r} only after another word, or nested in JSON; give it a line of its own"
             )
+        names = _metric_names(stdout)
         raise ScoreError(
             f"it printed no value for {metric!r}"
             + (f"; the metrics that it printed are: {some(names, 20)}" if names else "")
@@ -107,6 +107,17 @@ def read_score(
 
 def printed_names(output: str) -> list[str]:
     return list(dict.fromkeys(match["name"] for match in ANY_METRIC.finditer(plain(output[-100_000:]))))
+
+
+def _metric_names(output: str) -> list[str]:
+    """The names that could be the score's. Those nested in JSON, such as the ids of items, could not."""
+    entries = list(_entries(plain(output)))[-1000:]
+    found = (_numbers_in(entry) if isinstance(entry, dict) else printed_names(entry) for entry in entries)
+    return list(dict.fromkeys(name for names in found for name in names))
+
+
+def _numbers_in(record: dict[str, Any]) -> list[str]:
+    return [key for key, value in record.items() if not isinstance(value, dict | list) and BARE.fullmatch(str(value))]
 
 
 def _match(metric: str, form: Form, expected: Form, mentions: list[_Mention]) -> None:
@@ -178,7 +189,8 @@ def _written(metric: str, result: str) -> _Mention:
         raise ScoreError(f"what it wrote to SAPWOOD_RESULT is not a JSON object: {line(result, 80)!r}")
     if mentions := _in_record(metric, record, "file"):
         return mentions[0]
-    raise ScoreError(f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {some(list(record), 20)}")
+    keys = _numbers_in(record) or list(record)
+    raise ScoreError(f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {some(keys, 20)}")
 
 
 def _in_record(metric: str, record: dict[str, Any], channel: Channel) -> list[_Mention]:

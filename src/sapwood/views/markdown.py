@@ -76,7 +76,7 @@ def _changes(steps: list[Json], nodes: dict[str, Json], diff: str) -> list[str]:
 def _item(node: Json) -> str:
     text = f"- `{line(node['id'], 40)}` {plain(node['hypothesis'])}"
     if verdict := VERDICTS.get(node["outcome"]):
-        gain = "" if node["gain"] is None else f" ({node['gain']:+.4g})"
+        gain = "" if node["gain"] is None else f" ({node['gain']:+z.4g})"
         text += f"\n  - *{verdict}{gain}.* {plain(node['reason'])} {plain(node['insight'])}".rstrip()
     return text
 

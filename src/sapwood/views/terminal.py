@@ -80,7 +80,9 @@ def gain(run: Json) -> str:
     if found["low"] == found["high"]:
         bounds = "the same in every repeat" if found["repeats"] > 1 else "measured once"
     doubt = " The interval includes no gain at all." if found["low"] <= 0 else ""
-    return f"Gain: {found['value']:+.4g} {run['metric']} on {where} ({bounds}).{doubt}"
+    value, metric = found["value"], run["metric"]
+    change = f"{value:+.4g} {metric}" if run["direction"] == "maximize" else f"{metric} lower by {value:.4g}"
+    return f"Gain: {change} on {where} ({bounds}).{doubt}"
 
 
 def spent(amounts: Json) -> str:
@@ -127,7 +129,7 @@ def node(detail: Json) -> str:
         **{part.replace("_", " "): text for part, text in detail["plan"].items()},
         "rationale": detail["rationale"],
         "prior": f"{detail['prior']:.2f}" if detail["parent"] else "",
-        "dev": number(detail["dev"]) + (f" (gain {detail['gain']:+.4g})" if detail["gain"] is not None else ""),
+        "dev": number(detail["dev"]) + (f" (gain {detail['gain']:+z.4g})" if detail["gain"] is not None else ""),
         "rounds": "\n".join(each["failure"] or number(each["dev"]) for each in detail["rounds"]),
         "summary": detail["summary"],
         "insight": detail["insight"],

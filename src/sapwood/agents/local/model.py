@@ -40,7 +40,7 @@ def local_model(name: str, seed: int) -> Model:
     if missing := [package for package in EXTRA if importlib.util.find_spec(package) is None]:
         raise UsageError(
             f"A local model needs packages that are not installed ({', '.join(missing)}). "
-            'In Sapwood\'s folder, run `pip install ".[local]"` or `uv sync --extra local`.'
+            'In Sapwood\'s folder, run `pip install ".[local]"` or `make install EXTRAS=local`.'
         )
     # The first is read on import. The second keeps transformers from asking the hub to convert a model.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
