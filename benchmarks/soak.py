@@ -13,6 +13,8 @@ from tests.support.server import Server
 
 # The attempts at whose first request a sample is taken. The first only opens the first window, after start-up.
 MARKS = (3, 40, 250, 500, 1000, 1500, 2000)
+# Time for the sandbox to clear up after its last command.
+SETTLE_SECONDS = 0.3
 TICK_MS, PAGE_MB = 1000 / os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGESIZE") / 1e6
 
 
@@ -45,6 +47,7 @@ class Sampler(workload.Wordy):
         reply = super().executor(request)
         if request.turn == 0 and len(self.order) in self.marks:
             began = time.perf_counter()
+            time.sleep(SETTLE_SECONDS)
             self.samples[len(self.order)] = self.clocks(began), self.levels()
             self.sampling_seconds += time.perf_counter() - began
         return reply
