@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import sqlite3
 import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
@@ -21,6 +24,13 @@ def files(project):
 
 def age(path, days):
     os.utime(path, (time.time() - days * DAY,) * 2)
+
+
+def ran(project, run, days):
+    """Date the run's last start back. Its file stays new, as after a copy."""
+    began = (datetime.now(UTC) - timedelta(days)).isoformat()
+    with closing(sqlite3.connect(Runs(project.root).folder / run / "run.db")) as record, record:
+        record.execute("UPDATE events SET data = json_set(data, '$.began', ?) WHERE kind = 'session'", (began,))
 
 
 def refs(project, under):
@@ -72,11 +82,9 @@ def test_live_work_is_left_alone_and_what_a_kill_leaves_is_freed(tmp_path):
     wait_for(lambda: not processes_with(marker))
 
     before, every_ref = files(project), project.git("for-each-ref")
-    record, log = (Runs(project.root).folder / run / name for name in ("run.db", "run.db-wal"))
     week_old = partial(sapwood.clean, repo=project.root, older_than="7d", dry_run=True)
-    age(record, 9)
     assert week_old()["runs"] == []
-    age(log, 9)
+    ran(project, run, 9)
     assert week_old()["runs"] == week_old()["runs"] == [run]
     planned = project.json("clean", "--dry-run")
     assert files(project) == before
@@ -100,7 +108,7 @@ def test_runs_go_by_name_age_or_count_and_their_results_stay(project):
     assert project.clean()["runs"] == project.clean(older_than="1d")["runs"] == []
     # The second was resumed since.
     for run, days in ((first, 40), (second, 1), (third, 20)):
-        age(Runs(project.root).folder / run / "run.db", days)
+        ran(project, run, days)
     before, every_ref = files(project), project.git("for-each-ref")
     for flags, chosen in (
         ({"older_than": "30d"}, [first]),

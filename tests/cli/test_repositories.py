@@ -192,6 +192,24 @@ def test_a_stale_build_product_is_never_scored_in_place_of_the_candidate(tmp_pat
     assert improves(project)["best"]["test"] == 5
 
 
+def test_a_committed_product_that_is_out_of_date_is_rebuilt_for_every_reading(tmp_path):
+    files = {"Makefile": "out: solution.py\n\tcut -d' ' -f3 solution.py > out\n", "out": "1\n"}
+    evaluate = dict.fromkeys(("dev", "test"), "make -s && cat out")
+    run = improves(
+        Project(tmp_path, files | {"solution.py": "VALUE = 5\n"}, ideas=[set_value(6)], evaluate=evaluate), dev=6
+    )
+    assert (run["baseline"]["dev"], run["baseline"]["test"], run["gain"]["low"]) == (5, 5, 1)
+
+
+@pytest.mark.parametrize("old", [None, "3"])
+def test_produce_gets_the_inputs_that_setup_made(tmp_path, old):
+    evaluate = {"setup": "mkdir -p gen; echo 7 > gen/q", "produce": "cat gen/q > guess || echo 0 > guess"}
+    evaluate |= dict.fromkeys(("dev", "test"), "cat guess")
+    project = Project(tmp_path, {".gitignore": "gen\n", "gen/q": old}, files={"inputs": ["gen/q"]}, evaluate=evaluate)
+    scores = project.json("eval")
+    assert (scores["dev"], scores["test"]) == (0, 7)
+
+
 def test_a_hidden_link_to_a_visible_folder_is_refused(tmp_path):
     project = Project(tmp_path, ideas=[], commit=False)
     (project.root / "data/test").rename(project.root / "store")

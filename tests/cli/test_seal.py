@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from sapwood import examples
+from sapwood.store.runs import Runs, owning
 from tests.support.project import BACKENDS, SECRET, Project, set_value, statuses, tried, write_solution
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
@@ -229,6 +230,8 @@ def test_a_report_left_in_the_repository_is_kept_from_later_agents(tmp_path, bac
     project.commit()
     for name in ("untracked.html", "out/ignored.md"):
         project.cli("report", "-o", name)
+    with owning(Runs(project.root).find(None)):
+        assert "agents can read" in project.cli("report", "-o", "out/live.md", code=2).stderr
     project.set_task(evaluate={"dev": "cat *.md *.html out/* 2> /dev/null | wc -c"})
     assert project.json("eval", "--split", "dev")["dev"] == len("Open notes")
 

@@ -204,6 +204,27 @@ def test_a_request_that_alone_is_rejected_is_the_commands_own_problem(status, tr
     assert (refusal.status_code, sum("Hello" in each.raw for each in requests)) == (status, tries)
 
 
+def test_a_server_of_embeddings_alone_can_reject_one_request():
+    def embeddings(request):
+        fine = request.path == "/v1/embeddings" and "Hello" not in request.raw
+        return Reply(raw='{"data": []}') if fine else error(400)
+
+    assert (
+        through_relay(embeddings, lambda client: client.embeddings.create(model="any", input="Hello"))[0].status_code
+        == 400
+    )
+
+
+def test_room_is_kept_to_measure_a_winner_that_asks_more_than_the_baseline(tmp_path):
+    def asking(value, times):
+        return write_solution(f"import __main__\nVALUE = {value}\nfor _ in range({times}):\n    __main__.ask()")
+
+    with Server(seven) as server:
+        ideas = [asking(5, 9), *(asking(-number, 2) for number in range(20))]
+        run = served(tmp_path, server.url, ideas, search={"policy": "linear"}).run("--tokens", 9000)
+    assert run["gain"]["value"] == 28 and server.tokens <= 9000
+
+
 def test_a_silent_server_is_an_outage_though_the_command_gave_up_and_went_on(monkeypatch):
     monkeypatch.setattr("sapwood.lab.relay.GREETING_SECONDS", 0.2)
     with pytest.raises(OutageError, match="silent"):

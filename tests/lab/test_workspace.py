@@ -106,7 +106,7 @@ def test_a_quick_write_shows_on_a_disk_that_keeps_whole_seconds(tmp_path, monkey
     for name in ("stat", "lstat"):
         monkeypatch.setattr(os, name, coarse(getattr(os, name)))
     time.sleep(1 - time.time() % 1 + 0.02)
-    workspace.make_newest(["solution.py"])
+    workspace.set_times(["solution.py"], newest=True)
     shell(workspace, "echo 'VALUE = 5' > solution.py")
     assert "solution.py" in workspace.touched_files()
 

@@ -45,7 +45,7 @@ def find_runs(root: Path) -> list[Found]:
         for run in (*runs.ids(), *runs.ids(compared=True), *refs.unrecorded()):
             folder = runs.folder / run
             live = _in_use(folder) or (batched and run.startswith(COMPARED))
-            found.append(Found(run, refs, folder, _last_write(folder) or refs.newest(run), live))
+            found.append(Found(run, refs, folder, _last_ran(folder) or refs.newest(run), live))
     return found
 
 
@@ -116,8 +116,6 @@ def _trunks(run: Found) -> list[str | None]:
             state = fold(record)
     except UsageError:
         return []
-    # Opening a killed run writes its log back. That is no use of the run, or a dry run would make it young.
-    os.utime(run.folder / FILE, (run.used, run.used))
     return [state.baseline, *(node.commit for node in state.merged)]
 
 
@@ -137,14 +135,10 @@ def _in_use(path: Path) -> bool:
     return False
 
 
-def _last_write(folder: Path) -> float:
-    """A killed run's last words are in SQLite's log. A mere reader leaves that empty."""
-    times = [0.0]
-    for name in (FILE, f"{FILE}-wal"):
-        with suppress(FileNotFoundError):
-            if (found := (folder / name).stat()).st_size:
-                times.append(found.st_mtime)
-    return max(times)
+def _last_ran(folder: Path) -> float:
+    with suppress(UsageError), closing(Record(folder)) as record:
+        return record.last_ran()
+    return os.path.getmtime(folder / FILE) if (folder / FILE).exists() else 0.0
 
 
 def _size(top: Path, but: str = "") -> int:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +141,7 @@ async def _open_session(folder: Path, project: Project, casting: Casting, journa
     build_policy(task, Tree("", maximize=True, baseline=0))
     discard(folder / "work")
     site = await open_site(project, state.baseline, folder / "work")
-    journal.emit("session", task=task.model_dump(), sandbox=site.sandbox.name)
+    journal.emit("session", task=task.model_dump(), sandbox=site.sandbox.name, began=datetime.now(UTC).isoformat())
     if task.search.skills and state.tree.root.dev is None:
         outside = (*site.layout.hidden_outside, *site.jail.deny)
         retrieval.stock(folder, site.repository, site.rules, state.baseline, outside, site.secrets, journal.note)

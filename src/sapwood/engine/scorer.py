@@ -52,7 +52,9 @@ class Scorer:
         self._machines = machines
         self._habits: dict[str, Habits] = {}
         self._measuring: WeakValueDictionary[tuple[str, str, int], asyncio.Lock] = WeakValueDictionary()
-        self._seconds: dict[str, float] = {}
+        # For each tree, the most that an evaluation has taken: seconds by split, and spend at the model server.
+        self._seconds: dict[str, dict[str, float]] = {}
+        self._spends: dict[str, dict[str, float]] = {}
         wanted = task.gate.min_gain
         self.gate = Gate(
             maximize=task.maximize,
@@ -61,8 +63,6 @@ class Scorer:
             max_repeats=task.gate.max_repeats,
         )
         self.noise = 0.0
-        # The most that one evaluation of the baseline or a trunk has spent at the task's model server.
-        self.dearest = {"tokens": 0.0, "usd": 0.0}
         # The final measurement is never cut short, or a run would end with no result.
         self.finishing = False
         # Whether code that is known to work has ever failed.
@@ -84,7 +84,17 @@ class Scorer:
 
     def seconds(self, split: str) -> float:
         """How long an evaluation takes: the slowest so far, so that enough time is kept."""
-        return self._seconds.get(split) or max(self._seconds.values(), default=0.0)
+        slowest = self._of_both_sides(self._seconds)
+        return slowest.get(split) or max(slowest.values(), default=0.0)
+
+    @property
+    def dearest(self) -> dict[str, float]:
+        """The most that one evaluation of the final comparison may spend at the task's model server."""
+        return {"tokens": 0.0, "usd": 0.0} | self._of_both_sides(self._spends)
+
+    def _of_both_sides(self, costs: dict[str, dict[str, float]]) -> dict[str, float]:
+        state = self._journal.state
+        return _larger(costs.get(state.baseline_tree, {}), costs.get(state.trunk_tree, {}))
 
     def seed(self, label: str) -> int:
         digest = hashlib.blake2b(f"{self._task.search.seed}/{label}".encode(), digest_size=4).digest()
@@ -216,8 +226,12 @@ class Scorer:
         state = self._journal.state
         if tree == state.baseline_tree:
             self._habits.setdefault(split, reading.habits)
-        if tree in (state.baseline_tree, state.trunk_tree):
-            self._seconds[split] = max(self._seconds.get(split, 0.0), reading.seconds)
-            self.dearest = {name: max(most, getattr(reading, name)) for name, most in self.dearest.items()}
+        self._seconds[tree] = _larger(self._seconds.get(tree, {}), {split: reading.seconds})
+        if reading.tokens:
+            self._spends[tree] = _larger(self._spends.get(tree, {}), {"tokens": reading.tokens, "usd": reading.usd})
         if reading.score is not None:
             self.gate.observe(split, tree, seed, Sample(reading.score, reading.items))
+
+
+def _larger(one: dict[str, float], other: dict[str, float]) -> dict[str, float]:
+    return {name: max(one.get(name, 0.0), other.get(name, 0.0)) for name in one | other}

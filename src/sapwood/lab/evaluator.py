@@ -125,11 +125,14 @@ class Evaluator:
         expected: Habits | None,
         charge: Charge,
     ) -> None:
+        if expected and expected.touched:
+            # What the baseline rebuilt at first is rebuilt each time.
+            workspace.set_times(expected.touched, newest=False)
         if workspace.commit != self._baseline:
-            workspace.make_newest(await off_loop(lambda: self._changed(self._baseline, workspace.commit)))
+            workspace.set_times(await off_loop(lambda: self._changed(self._baseline, workspace.commit)), newest=True)
         elif not expected:
             # So the baseline rebuilds whatever a candidate will, and that becomes its habit.
-            workspace.make_newest(filter(workspace.site.editable, workspace.files()))
+            workspace.set_times(filter(workspace.site.editable, workspace.files()), newest=True)
         with fresh_result(workspace.results) as result:
             outcome = await self._run(workspace, name, env, charge)
             reading.seconds += outcome.seconds
@@ -180,9 +183,12 @@ class Evaluator:
     def _lend_inputs(self, grader: Workspace, producer: Workspace) -> None:
         """The reset after `produce` takes them away again."""
         site = self._pool.site
-        root, untracked = site.repository.root, site.layout.hidden_borrowed if self._rules.inputs.written else ()
+        untracked = site.layout.hidden_borrowed if self._rules.inputs.written else ()
         files = {path: grader.root / path for path in grader.files()}
-        files |= {str(f.relative_to(root)): f for top in untracked for f in (root / top, *(root / top).rglob("*"))}
+        # What `setup` made lies over the checkout's, as it does for the grader.
+        for root in filter(None, (site.repository.root, site.jail.layer)):
+            found = (file for top in untracked for file in (root / top, *(root / top).rglob("*")))
+            files |= {str(file.relative_to(root)): file for file in found if file.is_file()}
         for path, file in files.items():
             if path in self._rules.inputs and not self._rules.sealed(path) and file.is_file() and not file.is_symlink():
                 producer.write(path, file.read_bytes())

@@ -14,7 +14,13 @@ from sapwood.loopback import UNREACHED, Json, Reply, Request, StandIn, new_clien
 from sapwood.search.budget import Spend, tokens_in
 from sapwood.task.model import Server
 
-PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings")
+# The paths that are passed on, each with a request that any server of it answers.
+GREETINGS: dict[str, Json] = {
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "Say OK."}]},
+    "/v1/completions": {"prompt": "Say OK.", "max_tokens": 1},
+    "/v1/responses": {"input": "Say OK."},
+    "/v1/embeddings": {"input": "OK"},
+}
 # At some hosts these choose other models, search the web, or spend after the reply.
 REFUSED_FIELDS = {"models", "plugins", "web_search_options", "search_parameters", "background"}
 GREETING_SECONDS = 120
@@ -32,6 +38,7 @@ class Relay:
         # The latest failure that a request had to wait out, and whether a caller went without its answer.
         self._delay: Reply | None = None
         self._unanswered = False
+        self._path = ""
 
     async def run(self, command: Callable[..., Awaitable[Outcome]], env: dict[str, str]) -> Outcome:
         stand_in = self._stand_in
@@ -54,8 +61,8 @@ class Relay:
         if request.path == "/v1/models":
             model = {"id": self._server.model, "object": "model", "created": 0, "owned_by": "sapwood"}
             return Reply.of(200, {"object": "list", "data": [model]})
-        if request.path not in PATHS:
-            return Reply.refusal(404, f"Sapwood passes on only {', '.join(PATHS)}.")
+        if request.path not in GREETINGS:
+            return Reply.refusal(404, f"Sapwood passes on only {', '.join(GREETINGS)}.")
         try:
             asked = json.loads(request.body) | {"model": self._server.model}
             refuse_hosted_tools(asked)
@@ -80,7 +87,7 @@ class Relay:
         return Reply(reply.status, USAGE_CHUNK.sub(b"", reply.body) if adds_usage else reply.body, kind)
 
     async def _ask(self, path: str, asked: Json) -> Reply:
-        failures = 0
+        failures, self._path = 0, path
         while not _succeeded(reply := await self._send(path, asked)):
             pause = reply.pause(failures)
             if pause is None or (reply.status == UNREACHED and not self.known_up):
@@ -94,9 +101,16 @@ class Relay:
         return reply
 
     async def _greet(self) -> None:
-        hello = {"model": self._server.model, "messages": [{"role": "user", "content": "Say OK."}]}
+        """Ask something trivial on the path that the command used, since a server may have no other."""
+        hello = {"model": self._server.model, **GREETINGS[self._path]}
         try:
-            reply = await asyncio.wait_for(self._send(PATHS[0], hello), GREETING_SECONDS)
+            async with asyncio.timeout(GREETING_SECONDS):
+                failures = 0
+                while (reply := await self._send(self._path, hello)).status == 429 and (
+                    pause := reply.pause(failures)
+                ) is not None:
+                    failures += 1
+                    await asyncio.sleep(pause)
         except TimeoutError:
             raise self._outage(f"it was silent for {GREETING_SECONDS} s") from None
         if reply.status in (401, 403):

@@ -22,6 +22,7 @@ from sapwood.task.files import FileRules
 from sapwood.task.secrets import Secrets
 
 __all__ = ["ForbiddenChangeError", "RefusedChangeError", "Site", "Workspace"]
+LONG_AGO = 10**18  # nanoseconds: the year 2001
 
 
 @dataclass(frozen=True)
@@ -118,12 +119,12 @@ class Workspace(Folder):
             content = draft
         content.replace(target)
 
-    def make_newest(self, paths: Iterable[str]) -> None:
+    def set_times(self, paths: Iterable[str], *, newest: bool) -> None:
         """A checkout gives a committed build product any age, so make could take it for up to date."""
-        now, touched = time.time_ns(), set(self.changes().touched)
+        when, touched = time.time_ns() if newest else LONG_AGO, set(self.changes().touched)
         for path in paths:
             if path in self._known and stat.S_ISREG(self._known[path][0]) and path not in touched:
-                os.utime(full := f"{self.root}/{path}", ns=(now, now))
+                os.utime(full := f"{self.root}/{path}", ns=(when, when))
                 self._known[path] = stamp(os.lstat(full))
         self._noted_at = time.monotonic()
 

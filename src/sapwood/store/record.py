@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -76,6 +77,16 @@ class Record:
     def events(self, after: int = 0) -> Iterator[tuple[int, float, str, Json]]:
         for number, seconds, kind, data in self._db.execute("SELECT * FROM events WHERE id > ?", (after,)):
             yield number, seconds, kind, json.loads(data)
+
+    def last_ran(self) -> float:
+        """As a Unix time. The file's own time won't do, since reading a killed run or copying it changes that."""
+        query = "SELECT seconds, data FROM events WHERE kind IN ('created', 'session') ORDER BY id"
+        began = 0.0
+        for seconds, text in self._db.execute(query):
+            data = json.loads(text)
+            if stamp := data.get("created") or data.get("began"):
+                began = datetime.fromisoformat(stamp).timestamp() - seconds
+        return began + self.seconds
 
     def add_measurement(self, node: str, tree: str, split: str, seed: int, reading: Json) -> None:
         row = (node, tree, split, seed, reading["score"], reading["seconds"], json.dumps(reading))

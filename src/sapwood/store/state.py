@@ -89,7 +89,7 @@ class RunState:
         for node in list(self.tree.running.values()):
             self.tree.move(node, "pending")
 
-    def _on_session(self, task: Json, sandbox: str) -> None:
+    def _on_session(self, task: Json, sandbox: str, began: str = "") -> None:
         self.state, self.stop_reason, self.error = "running", None, None
         self.steering.paused = self.steering.stopping = False
         self.steering.awaiting = {node: what for node, what in self.steering.awaiting.items() if what == "merge"}
