@@ -54,6 +54,10 @@ def job(words, function=None, tool=None, **arguments):
     return words, function and partial(function, **arguments), tool and (tool, arguments)
 
 
+def flags(settings):
+    return shlex.join(f"--{name.replace('_', '-')}={value}" for name, value in settings.items())
+
+
 def readers():
     yield job("status", sapwood.status, "status")
     yield job("tree")
@@ -65,29 +69,30 @@ def readers():
     yield from map(job, ("ui /story", "ui /node", "ui /runs"))
 
 
-def files(parent, size):
+def files(new, size):
     """A repository in which agents may edit nearly every file."""
     rng = random.Random(size)
     sources = {f"src/{n % 23}/{n % 17}/part{n}.rs": prose(rng, rng.randint(100, 1500)) for n in range(size)}
     contents = sources | {"src/crane.md": FACT, "best/solution.py": "VALUE = 9\n"}
-    project = Project(parent, contents, files={"edit": ["solution.py", "src"], "reference": "best"})
+    project = new(contents, files={"edit": ["solution.py", "src"], "reference": "best"})
     question = "What does the harbour crane lift?"
+    model = project.task["coordinator"]
     return project, [
-        job("run --attempts 5 MODEL"),
+        job("run --attempts 5", sapwood.run, "start", attempts=5),
         job("apply", sapwood.apply, "apply"),
-        job("doctor MODEL"),
+        job("doctor", sapwood.doctor, "doctor"),
         job("eval", sapwood.evaluate),
         job("skills", sapwood.skills),
         job("env check .", sapwood.check_environments, folders="."),
-        job(f"ask '{question}' --source src MODEL"),
-        job("init --force " + shlex.join(f"--{flag}={value}" for flag, value in INIT.items())),
+        job(f"ask '{question}' --source src {flags(model)}", sapwood.ask, question=question, sources="src", **model),
+        job(f"init --force {flags(INIT)}", sapwood.init, force=True, **INIT),
     ]
 
 
-def attempts(parent, size):
-    return Project(parent), [
-        job(f"run --attempts {size} MODEL"),
-        job("resume"),
+def attempts(new, size):
+    return new(), [
+        job(f"run --attempts {size}"),
+        job("resume", sapwood.resume, "resume"),
         *readers(),
         job("apply", sapwood.apply, "apply"),
         job("export -o ../data.jsonl", sapwood.export, output="../data.jsonl"),
@@ -95,18 +100,17 @@ def attempts(parent, size):
     ]
 
 
-def nodes(parent, size):
-    project = Project(parent, commit=False)
+def nodes(new, size):
+    project = new(commit=False)
     simulate(project.root, size)
     project.git("checkout", "-q", "-f", project.git("rev-list", "--max-parents=0", "main").strip())
     return project, [*readers(), job("apply", sapwood.apply, "apply")]
 
 
-def runs(parent, size):
+def runs(new, size):
     """Copies of one run of 20 attempts."""
-    project = Project(parent)
-    with Server(Script()) as server:
-        folder = project.root / ".sapwood/runs" / project.run(*server.flags)["run"]
+    project = new()
+    folder = project.root / ".sapwood/runs" / project.run()["run"]
     for number in range(1, size):
         shutil.copytree(folder, folder.with_name(f"20200101-000000-{number:05x}"))
     return project, [
@@ -118,9 +122,9 @@ def runs(parent, size):
     ]
 
 
-def compared(parent, size):
+def compared(new, size):
     """Runs of two attempts."""
-    return Project(parent), [job(f"compare --policies auto,linear --seeds {size // 2} --attempts 2 MODEL")]
+    return new(), [job(f"compare --policies auto,linear --seeds {size // 2} --attempts 2")]
 
 
 INPUTS = {files: 2_000, attempts: 20, nodes: 500, runs: 10, compared: 2}
@@ -141,6 +145,8 @@ def serving(project):
     def use(tool, arguments):
         reply = portal.call(client.call_tool, tool, arguments)
         assert not reply.is_error, reply
+        if tool in ("start", "resume"):
+            use("status", {"wait": 600})
 
     command = StdioServerParameters(command=str(BIN / "sapwood"), args=["mcp"], cwd=project.root, env=project.env)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(command)) as client:
@@ -167,19 +173,20 @@ def timed(project, work, repeats=REPEATS):
 def measure(make, size):
     """For each job: the command's wall and CPU seconds, then the function's and the tool's wall seconds."""
     with tempfile.TemporaryDirectory() as folder, Server(Script()) as server:
-        project, jobs = make(Path(folder), size)
+        role = {"model": "scripted", "base_url": f"{server.url}/v1"}
+        project, jobs = make(partial(Project, Path(folder), coordinator=role, executor=role), size)
         os.environ["HOME"] = project.env["HOME"]
         os.chdir(project.root)
         with serving(project) as (get, use):
             for words, function, tool in jobs:
-                arguments = shlex.split(words.replace("MODEL", shlex.join(server.flags)))
+                arguments = shlex.split(words)
                 if arguments[0] == "ui":
                     yield words, [timed(project, partial(get, arguments[1]))[0], None, None, None]
                     continue
-                once = arguments[0] in ("run", "compare")
-                command = timed(project, partial(project.cli, *arguments), 1 if once else REPEATS)
-                others = (work and timed(project, work)[0] for work in (function, tool and partial(use, *tool)))
-                yield words.split(" -")[0].split(" '")[0].removesuffix(" MODEL"), [*command, *others]
+                clock = partial(timed, project, repeats=1 if arguments[0] in ("run", "compare") else REPEATS)
+                command = clock(partial(project.cli, *arguments))
+                others = (work and clock(work)[0] for work in (function, tool and partial(use, *tool)))
+                yield words.split(" -")[0].split(" '")[0], [*command, *others]
 
 
 def main(*names):
