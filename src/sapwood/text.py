@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+REPORT_MARK = "<!-- A Sapwood report. It holds held-out scores, so this line keeps it from agents. -->"
+
 
 def clip(text: str, limit: int) -> str:
     """Keep the head and the longer tail, where errors and scores are."""

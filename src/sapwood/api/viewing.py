@@ -10,7 +10,7 @@ from sapwood.errors import UsageError
 from sapwood.lab.git import Repository
 from sapwood.store.record import Json
 from sapwood.store.runs import Runs, is_live
-from sapwood.task.files import REPORT_MARK
+from sapwood.text import REPORT_MARK
 
 
 def report(output: Place | None = None, run: str | None = None, *, repo: Place = ".") -> Json:

@@ -13,6 +13,7 @@ from pathspec import GitIgnoreSpec
 
 from sapwood.errors import UsageError
 from sapwood.task.model import Task
+from sapwood.text import REPORT_MARK
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
 NEVER_COMMITTED = CACHES | {".git", ".sapwood"}
@@ -28,7 +29,6 @@ IMPLIED = {
 HERE = re.compile(r'"?(\$PWD|\$\{PWD\}|\$\(pwd\)|`pwd`|\$\(dirname "?\$0"?\))"?')
 SCRIPT = re.compile(r"(\.(py|sh|bash|js|mjs)|[Mm]akefile|package\.json)$")
 EVALUATOR = re.compile(r"(^|[/_])(eval|grade|scor|bench|metric|judge|check|verif)", re.IGNORECASE)
-REPORT_MARK = "<!-- A Sapwood report. It holds held-out scores, so this line keeps it from agents. -->"
 SYSTEM = ("/usr", "/bin", "/dev", "/proc")
 IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 

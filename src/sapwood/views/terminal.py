@@ -14,7 +14,7 @@ STOPS = {
     "attempts": "its attempts are used",
     "tokens": "its tokens are used",
     "usd": "its dollars are used",
-    "time": "its time is used",
+    "time": "its time is used, less a reserve for measuring the gain",
     "target": "the target is reached",
     "patience": "no recent attempt merged",
     "exhausted": "no idea is left",
