@@ -138,7 +138,8 @@ def test_ask_reads_only_what_agents_may_and_ends_when_its_call_is_cancelled(tmp_
             for source in ("..", "away", ".sapwood", ".git", "mcp:touch started", f"arxiv:{server.url}"):
                 assert "is no source" in await use("ask", question=question, sources=[source], fails=True)
             assert "hidden" in await use("ask", question=question, sources=["data/test"], model="openai:m", fails=True)
-            found = await use("ask", question=question, sources=["."], model="openai:m")
+            project.set_task(research={"model": "m", "base_url": f"{server.url}/v1"})
+            found = await use("ask", question=question, sources=["."])
             assert (found["accepted"], found["evidence"][0]["quote"]) == (True, quote)
 
             slow = asyncio.create_task(use("ask", question=f"{question} slowly", sources=["."], model="openai:m"))

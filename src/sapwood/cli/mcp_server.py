@@ -179,6 +179,10 @@ class Tools:
         """Research a question, with checked quotations. Each source is "arxiv", or a folder or file under the task's
         folder. Rely on the answer only if `accepted`."""
         flags: Json = {"model": model, "turns": turns, "tokens": tokens, "usd": usd, "time": time}
+        if not model:
+            task = find_project(self._folder, None, {}).task
+            role = next((each for each in (task.research, task.coordinator) if each.model), task.executor)
+            flags |= {"model": role.model, "base-url": role.base_url}
         flags["source"] = [each if each == "arxiv" else self._source(each) for each in sources]
         found = await Command(self._folder, "ask", flags, question).result()
         return only("answer confidence accepted evidence turns stop_reason spent", found)
