@@ -22,6 +22,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
 import sapwood
+from benchmarks.environments.make import write
 from benchmarks.views import simulate
 from benchmarks.workload import prose
 from tests.support.project import BIN, TASK, Project
@@ -29,6 +30,7 @@ from tests.support.research import step, verdict
 from tests.support.server import Reply, Researcher, Server, call
 
 REPEATS, ENOUGH_SECONDS = 3, 2
+ONCE = ("run ", "compare", "env compile", "collect")
 FACT = "The harbour crane lifts forty tonnes."
 INIT = {"goal": "Raise it.", "direction": "maximize", **TASK["evaluate"]}
 
@@ -37,6 +39,11 @@ class Script(Researcher):
     """Every fourth idea gains. Asked a question, it quotes `FACT`."""
 
     def __call__(self, request):
+        if "The code falls short" in request.raw:
+            edit = call("edit", path="solution.py", new="print(sum(map(int, input())))\n")
+            return [edit, call("evaluate"), Reply("Summary: Done.")][request.turn]
+        if "Write a skill" in request.raw:
+            return call("submit", description="Working with the crane.", instructions="Read crane.md first.")
         if "## Task" in request.raw:
             return super().__call__(request)
         if "crane" not in request.raw:
@@ -83,6 +90,7 @@ def files(new, size):
         job("doctor", sapwood.doctor, "doctor"),
         job("eval", sapwood.evaluate),
         job("skills", sapwood.skills),
+        job(f"skills build src --force {flags(model)}"),
         job("env check .", sapwood.check_environments, folders="."),
         job(f"ask '{question}' --source src {flags(model)}", sapwood.ask, question=question, sources="src", **model),
         job(f"init --force {flags(INIT)}", sapwood.init, force=True, **INIT),
@@ -127,7 +135,21 @@ def compared(new, size):
     return new(), [job(f"compare --policies auto,linear --seeds {size // 2} --attempts 2")]
 
 
-INPUTS = {files: 2_000, attempts: 20, nodes: 500, runs: 10, compared: 2}
+def problems(new, size):
+    """Judge problems of 30 cases, each solved in one round."""
+    project = new()
+    folders = [project.root.parent / f"digits-{number}" for number in range(size)]
+    for folder in folders:
+        write(folder, "n", "the sum of its digits", "n % 10", "sum(map(int, str(n)))")
+    compiling = f"env compile -o ../envs {shlex.join(map(str, folders))}"
+    return project, [job(compiling), job(f"collect ../envs {flags(project.task['executor'])}")]
+
+
+def demo(new, size):
+    return new(), [job(f"demo --agent tune --attempts {size}")]
+
+
+INPUTS = {files: 2_000, attempts: 20, nodes: 500, runs: 10, compared: 2, problems: 2, demo: 8}
 
 
 @contextmanager
@@ -183,7 +205,7 @@ def measure(make, size):
                 if arguments[0] == "ui":
                     yield words, [timed(project, partial(get, arguments[1]))[0], None, None, None]
                     continue
-                clock = partial(timed, project, repeats=1 if arguments[0] in ("run", "compare") else REPEATS)
+                clock = partial(timed, project, repeats=1 if words.startswith(ONCE) else REPEATS)
                 command = clock(partial(project.cli, *arguments))
                 others = (work and clock(work)[0] for work in (function, tool and partial(use, *tool)))
                 yield words.split(" -")[0].split(" '")[0], [*command, *others]
