@@ -87,10 +87,10 @@ def test_hidden_files_secrets_and_links_out_are_never_read(tmp_path):
 
 
 def test_what_a_task_hides_behind_links_or_outside_its_folder_is_never_read(tmp_path):
-    held = {f"{place}/a.md": SECRET for place in ("store/v2", "../beside", "../far", "shared/test", "../disk")}
+    held = {f"{place}/a.md": SECRET for place in ("store/v2", "../beside", "../far", "common/test", "../disk")}
     project = Project(tmp_path / "work", held | {"notes/a.md": "An open canary."})
     project.set_task(files={"hide": ["data/test", "linked", "big", "../beside", str(tmp_path / "work/far")]})
-    project.write({"sub/sapwood.toml": toml(project.task | {"files": {"hide": ["../shared/t*"]}})})
+    project.write({"sub/sapwood.toml": toml(project.task | {"files": {"hide": ["../common/t*"]}})})
     os.symlink("store/v2", project.root / "linked")
     os.symlink("../disk", project.root / "big")
     assert sources_of(project.root, "..", "canary") == ["../repo/notes/a.md"]
@@ -243,6 +243,17 @@ def test_an_mcp_tool_can_be_picked_and_gets_no_key_unasked(tmp_path, monkeypatch
     assert search(library, "herons") == [Passage("mcp:lookup(herons)", "Plain text on herons, with a key of None.")]
     with pytest.raises(sapwood.UsageError, match="no-such-program"):
         opened(tmp_path, "mcp:no-such-program")
+
+
+def test_a_key_in_a_results_link_reaches_neither_the_model_nor_the_evidence(tmp_path):
+    project, key = Project(tmp_path), "dummy-0123456789abcdef"
+    replies = (step("read"), step(answer="Yes", quotes=["You searched for herons"]), verdict("accept"))
+    source = f"mcp:SITE=notes/$SEARCH_KEY python '{MCP_SERVER}'"
+    project.env["SEARCH_KEY"] = key
+    with Server(in_order(*replies)) as server:
+        found = project.json("ask", "herons", "--source", source, *server.flags)
+    assert found["evidence"][0]["source"] == "notes/[SEARCH_KEY]/herons"
+    assert key not in server.sent() and "You searched for herons" in briefs(server)[1]
 
 
 def test_an_mcp_server_over_http(tmp_path):

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import astuple
 from itertools import chain, zip_longest
 from pathlib import Path
 
@@ -28,7 +28,8 @@ class Library:
         self._sources: dict[str, Source] = {}
         self._documents: dict[str, list[Passage]] = {}
         self._closing = ExitStack()
-        self._homes: dict[str, Source] = {}
+        # For each citation: its source, and a result as that gave it, before any secret was replaced.
+        self._homes: dict[str, tuple[Source, Passage]] = {}
 
     async def open(self, written: Sequence[str], here: Path, allowed: Allowed = bool, scope: str = "") -> None:
         """`allowed` is asked about each local file's real path."""
@@ -47,11 +48,12 @@ class Library:
         share, ranked, errors = max(1, count // len(self._sources)), [], {}
         for name, source in self._sources.items():
             try:
-                ranked.append(self._redacted(await source.search(query, page * share, share)))
+                found = await source.search(query, page * share, share)
             except FAULTS as error:
                 errors[name] = self._secrets.redact(str(error))
             else:
-                self._homes |= dict.fromkeys((passage.source for passage in ranked[-1]), source)
+                ranked.append(self._redacted(found))
+                self._homes |= {self._secrets.redact(each.source): (source, each) for each in found}
         if not ranked:
             raise SourceError("; ".join(errors.values()))
         for name, why in errors.items():
@@ -60,15 +62,16 @@ class Library:
 
     async def document(self, passage: Passage) -> list[Passage]:
         if passage.source not in self._documents:
+            source, original = self._homes[passage.source]
             try:
-                self._documents[passage.source] = self._redacted(await self._homes[passage.source].document(passage))
+                self._documents[passage.source] = self._redacted(await source.document(original))
             except FAULTS as error:
                 self._skip(passage.source, why := self._secrets.redact(str(error)))
                 raise SourceError(why) from None
         return self._documents[passage.source]
 
     def _redacted(self, passages: list[Passage]) -> list[Passage]:
-        return [replace(passage, text=self._secrets.redact(passage.text)) for passage in passages]
+        return [Passage(*map(self._secrets.redact, astuple(passage))) for passage in passages]
 
     async def _open(self, written: str, here: Path, allowed: Allowed, scope: str) -> Source:
         kind, colon, rest = written.partition(":")
