@@ -93,8 +93,7 @@ class Upstream:
         reply = reply.without(login.secret)
         self.trouble = self._secrets.redact(str(reply))
         if reply.status in (401, 403):
-            renew = f"Start `{self._program.name}` once to renew" if login.subscription else "Check"
-            self.trouble = f"{renew} {login.source}, which was refused. {self.trouble}"
+            self.trouble = f"Check {login.source}, which was refused. {self.trouble}"
         return reply
 
     def _outage(self, what: str) -> OutageError:
