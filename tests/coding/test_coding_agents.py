@@ -1,5 +1,6 @@
 """Claude Code and Codex in every role, through the real command."""
 
+import base64
 import json
 import shlex
 import shutil
@@ -14,6 +15,12 @@ from tests.support.project import BACKENDS, EVALUATOR, SECRET, processes_with, s
 from tests.support.server import Reply, error
 
 pytestmark = pytest.mark.parametrize("agent", ["claude", "codex"])
+
+CHATGPT_CLAIMS = base64.urlsafe_b64encode(b'{"https://api.openai.com/auth": {}}').decode().rstrip("=")
+SUBSCRIPTION_TOKENS = {"claude": "sk-ant-oat01-dummy-token", "codex": f"e30.{CHATGPT_CLAIMS}.dummy"}
+TOKEN_VARIABLES = {"claude": "CLAUDE_CODE_OAUTH_TOKEN", "codex": "CODEX_ACCESS_TOKEN"}
+KEY_VARIABLES = {"claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "codex": ("OPENAI_API_KEY", "CODEX_API_KEY")}
+STORED_KEY = "dummy-key-that-a-login-stored"
 
 REACH = """
 import os, sys, urllib.request
@@ -176,46 +183,93 @@ def test_an_interrupt_ends_a_paused_agent(agent, tmp_path):
     assert not processes_with(marker)
 
 
-def test_a_login_is_used_and_read_anew_for_each_request(agent, tmp_path):
-    def log_in(token, lasts=3600):
-        claude = {"claudeAiOauth": {"accessToken": token, "expiresAt": (time.time() + lasts) * 1000}}
-        codex = {"OPENAI_API_KEY": None, "tokens": {"access_token": token, "account_id": "account-1"}}
-        file.write_text(json.dumps(claude if agent == "claude" else codex))
+def write_at_home(project, path, text):
+    file = Path(project.env["HOME"], path)
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(text)
+    return file
 
-    class Renewing(Coder):
+
+def log_in(agent, project):
+    """Leave all that the program's own ways to log in would, and return the files."""
+    token = SUBSCRIPTION_TOKENS[agent]
+    project.env[TOKEN_VARIABLES[agent]] = token
+    stored = {
+        ".claude/.credentials.json": {"claudeAiOauth": {"accessToken": token}},
+        ".claude.json": {"primaryApiKey": STORED_KEY},
+        ".codex/auth.json": {"OPENAI_API_KEY": STORED_KEY, "tokens": {"access_token": token}},
+    }
+    return [write_at_home(project, path, json.dumps(login)) for path, login in stored.items()]
+
+
+def test_a_login_is_no_key(agent, tmp_path):
+    with Provider(Coder()) as server:
+        project = project_for(agent, tmp_path, server)
+        del project.env[f"{PROVIDERS[agent]}_API_KEY"]
+        files = log_in(agent, project)
+        refusal = project.refusal()
+        assert "needs an API key" in refusal
+        assert f"set {PROVIDERS[agent]}_API_KEY" in refusal
+        # Whoever opened one of these would complain of it.
+        for file in files:
+            file.write_text("not JSON")
+        assert project.refusal() == refusal
+    assert not server.requests
+
+
+def test_a_subscription_token_is_refused_in_place_of_a_key(agent, tmp_path):
+    token = SUBSCRIPTION_TOKENS[agent]
+
+    def assert_refused(variable):
+        refusal = project.refusal()
+        assert f"{variable} holds a subscription's token" in refusal
+        assert f"set {PROVIDERS[agent]}_API_KEY" in refusal
+        assert token not in refusal
+
+    with Provider(Coder()) as server:
+        project = project_for(agent, tmp_path, server)
+        for variable in KEY_VARIABLES[agent]:
+            project.env[variable] = f" {token}\n"
+            assert_refused(variable)
+            del project.env[variable]
+        if agent == "claude":
+            write_at_home(project, ".claude/settings.json", json.dumps({"env": {"ANTHROPIC_AUTH_TOKEN": token}}))
+            assert_refused("ANTHROPIC_AUTH_TOKEN")
+        project.env[TOKEN_VARIABLES[agent]] = token
+        project.set_task(executor={"key_env": TOKEN_VARIABLES[agent]})
+        assert_refused(TOKEN_VARIABLES[agent])
+    assert not server.requests
+
+
+def test_a_key_and_the_settings_are_used_and_a_login_beside_them_is_not(agent, tmp_path):
+    class Looking(Coder):
         def steps(self, idea):
-            log_in("second-login-token")
-            return [f"env; cat {file}; {set_value(5)}; evaluate"]
+            return [f"env; cat {shlex.join(map(str, files))}; {set_value(5)}; evaluate"]
 
         def reviewer(self, request):
             return super().reviewer(request) if "could not be used" in request.raw else Reply("Looks fine.")
 
-    with Provider(Renewing()) as server:
+    gateway_key = "e30.e30.dummy-jwt-of-a-gateway"
+    with Provider(Looking()) as server:
         project = project_for(agent, tmp_path, sandbox={"read": ["~"]})
-        assert f"or set {PROVIDERS[agent]}_API_KEY" in project.refusal()
-        file = Path(project.env["HOME"], ".claude/.credentials.json" if agent == "claude" else ".codex/auth.json")
-        file.parent.mkdir()
+        files = log_in(agent, project)
         if agent == "claude":
-            settings = {"env": {"ANTHROPIC_BASE_URL": server.url}, "model": "claude-chosen"}
-            file.with_name("settings.json").write_text(json.dumps(settings))
-            log_in("old", lasts=-1)
-            assert "has lapsed" in project.refusal()
+            env = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_AUTH_TOKEN": gateway_key}
+            write_at_home(project, ".claude/settings.json", json.dumps({"env": env, "model": "claude-chosen"}))
         else:
-            file.with_name("config.toml").write_text(f'openai_base_url="{server.url}"\nmodel_reasoning_effort="high"')
-        log_in("first-login-token")
+            project.env["CODEX_API_KEY"] = gateway_key
+            config = f'openai_base_url="{server.url}"\nmodel_reasoning_effort="high"'
+            write_at_home(project, ".codex/config.toml", config)
         run = project.run("--attempts", 1)
     assert [node["status"] for node in tried(run)] == ["merged"]
-    first, last = server.requests[0], server.requests[-1]
-    assert [each.headers["authorization"] for each in (first, last)] == [
-        "Bearer first-login-token",
-        "Bearer second-login-token",
-    ]
+    assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {gateway_key}"}
     if agent == "claude":
-        assert (last.body["model"], "oauth-" in last.headers["anthropic-beta"]) == ("claude-chosen", True)
+        assert server.requests[-1].body["model"] == "claude-chosen"
     else:
-        assert (last.body["reasoning"]["effort"], last.headers["chatgpt-account-id"]) == ("high", "account-1")
-    assert "-login-token" not in server.sent()
-    assert not stored_anywhere(project, "-login-token")
+        assert server.requests[-1].body["reasoning"]["effort"] == "high"
+    for secret in (SUBSCRIPTION_TOKENS[agent], STORED_KEY):
+        assert secret not in repr(server.requests)
+        assert not stored_anywhere(project, secret)
 
 
 def test_what_cannot_work_is_refused_before_anything_is_spent(agent, tmp_path):

@@ -21,7 +21,7 @@ No agent is set, so nobody would do the work. Add one of these, or set SAPWOOD_M
   --model anthropic:NAME         or openai:NAME or google:NAME, with that provider's API key
   --model NAME --base-url URL    any OpenAI-compatible server, such as Ollama or vLLM
   --model local                  a small model on this machine, with no key (needs the local extra)
-  --agent claude                 or codex: that program, on your login or key
+  --agent claude                 or codex: that program, with its provider's API key
   --agent tune                   no model: searches the numeric constants of the editable files
 
 In the task file, [coordinator] and [executor] each take model, agent, or command for a program of yours."""
