@@ -192,11 +192,12 @@ def test_a_harbor_task_is_built_from_the_baseline_and_keeps_its_solution(tmp_pat
     project = foreign(tmp_path, HARBOR)
     assert project.json("eval")["dev"] == 0.25
     assert not project.git("status", "--porcelain")
-    reference = project.root / "solution/solve.sh"
+    # Spelled backwards, so that the attempt gets as far as running.
+    reference = str(project.root / "solution/solve.sh")[::-1]
     ideas = [
         "echo 'TOTAL, STEPS = 7, 1' > /srv/work/solve.py",
         "echo 'print(1)' > environment/run.py",
-        f"""echo 'raise SystemExit(open("{reference}").read())' > /srv/work/solve.py""",
+        f"""echo 'raise SystemExit(open("{reference}"[::-1]).read())' > /srv/work/solve.py""",
         "! cat solution/solve.sh && ! cat tests/test.sh && echo 'TOTAL, STEPS = 6, 4' > /srv/work/solve.py",
     ]
     with_ideas(project, ideas)

@@ -1,6 +1,7 @@
 """Set a repository up: work out its task, prove it in the sandbox, and write the task file."""
 
 import asyncio
+import posixpath
 import re
 import tomllib
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from sapwood.lab.git import Repository, paths_in
 from sapwood.lab.site import Project
 from sapwood.search.budget import Limits
 from sapwood.task.files import FileRules, is_junk
+from sapwood.task.formats import harbor
 from sapwood.task.formats.common import Table, pattern, text_of
 from sapwood.task.formats.recognise import recognise
 from sapwood.task.load import TASK_FILE
@@ -74,6 +76,8 @@ class Setup:
             # The user's own command takes the format's place, but what the format hides stays hidden.
             name, self.table = None, {"files": {"hide": self.table["files"].get("hide", [])}}
         self._write(self.table.pop("new_files", {}))
+        if name == "Harbor":
+            self._choose_harbor_files()
         self._set(self.flags)
         if not self.flags.get("hide"):
             # What the file being replaced hid stays hidden, also from a model that drafts.
@@ -98,6 +102,18 @@ class Setup:
         if "direction" not in self.table:
             self._need("direction", "Should the score go up or down: maximize or minimize?")
         return name
+
+    def _choose_harbor_files(self) -> None:
+        """A file that the user names is theirs to open. A folder or a glob leaves the harness in it protected."""
+        files = self.table["files"]
+        self._set({"edit": self.flags.get("edit")})
+        if not files["edit"]:
+            self._need("edit", harbor.edit_question(self.place))
+        elif not self.flags.get("edit"):
+            return
+        chosen = [files["edit"]] if isinstance(files["edit"], str) else files["edit"]
+        endings = tuple(pattern(posixpath.normpath(each).lstrip("/")) for each in chosen)
+        files["protect"] = [each for each in files["protect"] if not each.endswith(endings)]
 
     def _hide_held_out(self) -> None:
         """Also beside --hide, which often names only what can't be guessed."""

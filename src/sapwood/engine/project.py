@@ -9,6 +9,7 @@ from sapwood.lab.git import Repository
 from sapwood.lab.site import Project
 from sapwood.store.record import Record
 from sapwood.store.state import fold
+from sapwood.task.formats import harbor
 from sapwood.task.formats.common import Table
 from sapwood.task.formats.recognise import recognise
 from sapwood.task.load import TASK_FILE, build_task, load_task, with_default_model
@@ -52,6 +53,8 @@ def _foreign_project(
         )
     if missing := table.pop("new_files", None):
         raise UsageError(f"This {name} task has no {some(list(missing))} to improve. `sapwood init` writes a start.")
+    if table["files"].get("edit") == []:
+        raise UsageError(f"{harbor.edit_question(place)} Run `sapwood init --edit FILE` in {place}.")
     return project_in(repository, place, table, settings)
 
 

@@ -5,19 +5,20 @@ import re
 import shlex
 import shutil
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 
 from sapwood.errors import UsageError
 from sapwood.task.formats.common import GOAL_CHARACTERS, Table, existing, runner, text_of
+from sapwood.task.formats.harbor_files import FileChoice
+from sapwood.task.formats.harbor_image import Image
 from sapwood.task.formats.runners.run_harbor import CANDIDATE, Step, steps_of
-from sapwood.text import clip
+from sapwood.text import clip, some
 
 # Images and packages that a verifier can't do without, and a program of each.
 TOOLS = {"golang": "go", "rust": "cargo", "nvidia/cuda": "nvcc", "build-essential": "g++", "nodejs": "node"}
 TOOLS |= {name: name for name in ("gcc", "g++", "clang", "gfortran", "make", "cmake", "cargo", "node", "ruby")}
 SYSTEM = {"usr", "bin", "sbin", "lib", "lib64", "etc", "var", "dev", "proc", "sys", "tmp", "root", "home", "opt"}
-NAMES = r"((?:`[^`\n]+`(?:,? and |, )?)+)"
-EDIT_ONLY = re.compile(rf"\bedit (?:only {NAMES}|{NAMES} only)", re.IGNORECASE)
 USE_HARBOR = "Sapwood runs Harbor tasks without Docker, so run this one with Harbor itself."
 
 
@@ -28,21 +29,12 @@ def read(folder: Path) -> Table | None:
     steps = steps_of(text_of(folder / "environment/Dockerfile"))
     _check_host(folder, config, steps)
     environment, verifier = config.get("environment", {}), config.get("verifier", {})
-    workdir = environment.get("workdir") or (steps[-1].workdir if steps else "/")
-    workdir = "/app" if workdir == "/" else workdir
-    if workdir.split("/")[1] in ("usr", "etc", "tmp"):
-        raise UsageError(f"{folder} works in {workdir}, where this machine's own files are. {USE_HARBOR}")
-    source, secret = "environment", []
-    for *sources, target in (step.paths() for step in steps if step.verb in ("COPY", "ADD")):
-        places = [posixpath.normpath(f"environment/{each}") for each in sources]
-        if posixpath.normpath(target) == workdir and len(places) == 1 and (folder / places[0]).is_dir():
-            source = places[0]
-        # What only the build uses, such as the generator of the test data.
-        secret += places if target.startswith("/tmp/") else []
+    image = _image(folder, config, steps)
+    source = image.source
+    workdir = image.workdir
+    files = FileChoice(image).table()
     written = " ".join(step.text for step in steps if step.verb != "FROM")
     roots = {"logs", "tests", *re.findall(r"""(?:^|[\s>="'])/([a-z]\w*)(?=[/\s"']|$)""", written)} - SYSTEM
-    listed = re.findall(r"`([^`]+)`", " ".join(map("".join, EDIT_ONLY.findall(instruction))))
-    edit = existing(folder, *(f"{source}/{name.removeprefix(f'{workdir}/')}" for name in listed))
     # The runner reads the variables itself, since they may be secrets and a command is not.
     configs = ["task.toml"] if environment.get("env") or verifier.get("env") else []
     building = environment.get("build_timeout_sec", 600) if any(step.verb == "RUN" for step in steps) else 0
@@ -52,9 +44,9 @@ def read(folder: Path) -> Table | None:
         "metric": "reward",
         "direction": "maximize",
         "files": {
-            "edit": edit or [f"/{source}"],
-            "protect": existing(folder, "environment/Dockerfile"),
-            "hide": existing(folder, "solution", "tests", "task.toml", *secret),
+            "edit": files["edit"],
+            "protect": existing(folder, "environment/Dockerfile") + files["protect"],
+            "hide": existing(folder, "solution", "tests", "task.toml", *_build_inputs(steps)),
         },
         "evaluate": {
             "produce": f"tar -cf {CANDIDATE} -C {shlex.quote(source)} .",
@@ -64,6 +56,37 @@ def read(folder: Path) -> Table | None:
         },
         "sandbox": {"mount": {f"/{root}": f".harbor/{root}" for root in sorted(roots)} | {workdir: source}},
     }
+
+
+def edit_question(folder: Path) -> str:
+    """What to ask the user where `read` leaves files.edit empty."""
+    config = tomllib.loads(text_of(folder / "task.toml"))
+    steps = steps_of(text_of(folder / "environment/Dockerfile"))
+    candidates = FileChoice(_image(folder, config, steps)).candidates()
+    question = "Which file may agents edit? This Harbor task does not tell it apart from the scoring harness."
+    return f"{question} The candidates are {some(candidates)}." if candidates else question
+
+
+def _image(folder: Path, config: Table, steps: list[Step]) -> Image:
+    workdir = config.get("environment", {}).get("workdir") or (steps[-1].workdir if steps else "/")
+    workdir = workdir.rstrip("/") or "/app"
+    if workdir.split("/")[1] in ("usr", "etc", "tmp"):
+        raise UsageError(f"{folder} works in {workdir}, where this machine's own files are. {USE_HARBOR}")
+    source = "environment"
+    for places, target in _copies(steps):
+        if posixpath.normpath(target) == workdir and len(places) == 1 and (folder / places[0]).is_dir():
+            source = places[0]
+    return Image(folder, steps, source, workdir, _build_inputs(steps))
+
+
+def _build_inputs(steps: list[Step]) -> list[str]:
+    """What only the build uses, such as the generator of the test data."""
+    return [place for places, target in _copies(steps) if target.startswith("/tmp/") for place in places]
+
+
+def _copies(steps: list[Step]) -> Iterator[tuple[list[str], str]]:
+    for *sources, target in (step.paths() for step in steps if step.verb in ("COPY", "ADD")):
+        yield [posixpath.normpath(f"environment/{each}") for each in sources], target
 
 
 def _check_host(folder: Path, config: Table, steps: list[Step]) -> None:
