@@ -92,9 +92,11 @@ def _model(provider: str, name: str, url: str | None, key: str, *, nearby: bool)
         from pydantic_ai.providers.google import GoogleProvider
 
         return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=url))
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
+
+    from sapwood.agents.chat_model import ChatModel
 
     openai = OpenAIProvider(api_key=key, base_url=url)
     if not url:
@@ -102,4 +104,4 @@ def _model(provider: str, name: str, url: str | None, key: str, *, nearby: bool)
         return OpenAIResponsesModel(name, provider=openai, settings=OpenAIResponsesModelSettings(openai_store=False))
     # Ollama ignores OpenAI's newer name for max_tokens.
     profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=bool(provider) or not nearby)
-    return OpenAIChatModel(name, provider=openai, profile=profile)
+    return ChatModel(name, openai, profile)

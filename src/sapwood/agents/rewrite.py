@@ -1,18 +1,16 @@
 """The executor for models that can't call tools: each round, the model writes a whole file again."""
 
-import re
-
 from sapwood.agents import briefs
 from sapwood.agents.client import Client
+from sapwood.agents.rewritten import rewritten_files
 from sapwood.agents.roles import Bench, RefusedError, Report
 from sapwood.agents.skills.shelf import SMALL_ROOM
-from sapwood.agents.transcript import Conversation, Message
+from sapwood.agents.transcript import Conversation
 from sapwood.errors import OutageError
 from sapwood.search.budget import CHARACTERS_PER_TOKEN
 from sapwood.task.model import Task
 from sapwood.text import clip, count, likeness, line, number
 
-BLOCK = re.compile(r"^(?P<fence>`{3,})(?P<info>[^\n`]*)\n(?P<body>.*?)^(?P=fence)[ \t]*$", re.MULTILINE | re.DOTALL)
 SEVERAL = " Put the file's path alone on the line before its block. To change several files, give a block for each."
 MAX_FILES = 6
 MAX_MISSES = 2
@@ -37,7 +35,8 @@ async def rewrite(task: Task, client: Client, bench: Bench) -> Report:
             limit = int(sum(map(len, shown.values())) * 1.5 / CHARACTERS_PER_TOKEN) + 400
             reply = await client.ask(conversation, max_tokens=limit if client.endpoint.provider == "local" else None)
         try:
-            for path, text in _rewritten(reply, shown).items():
+            files = rewritten_files(reply["content"], shown, node.hypothesis, cut_off=reply.get("cut_off", False))
+            for path, text in files.items():
                 bench.write(path, text)
         except RefusedError as refusal:
             misses, feedback = misses + 1, f"Your last reply could not be used: {refusal}"
@@ -103,22 +102,3 @@ def _files_to_show(bench: Bench, client: Client) -> dict[str, str]:
             f"is under {room:,} characters. Use a larger model, or move the code to change into a smaller file."
         )
     return shown
-
-
-def _rewritten(reply: Message, shown: dict[str, str]) -> dict[str, str]:
-    text = reply["content"].replace("\r\n", "\n")
-    files: dict[str, str] = {}
-    end = 0
-    for block in BLOCK.finditer(text):
-        label = f"{text[end : block.start()].strip().rpartition(chr(10))[2]} {block['info']} {block['body'][:80]}"
-        end = block.end()
-        named = [path for path in sorted(shown, key=len, reverse=True) if path in label]
-        path = named[0] if named else max(shown, key=lambda path: likeness(shown[path], block["body"]))
-        # Of two blocks for one file, the shorter is a usage example.
-        files[path] = max(files.get(path, ""), block["body"], key=len)
-    if not files:
-        raise RefusedError("it was cut off." if reply.get("cut_off") else "it held no fenced code block.")
-    changed = {path: body for path, body in files.items() if body.split() != shown[path].split()}
-    if not changed:
-        raise RefusedError("it changed nothing.")
-    return {path: body.replace("\n", "\r\n") if "\r\n" in shown[path] else body for path, body in changed.items()}

@@ -1,12 +1,14 @@
 """Get a JSON answer from any model: by a tool call where it has them, by constrained text otherwise."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from sapwood.agents.client import Client, NoToolsError
+from sapwood.agents.reasoning import Span, final_answer
 from sapwood.agents.tools import Tool, answer, define, definitions
-from sapwood.agents.transcript import Conversation, last_object
+from sapwood.agents.transcript import Conversation, Message, last_object
 
 T = TypeVar("T")
 LOOKUPS = 6
@@ -40,7 +42,7 @@ async def structured(
     for _ in range(REPAIRS):
         reply = await client.ask(conversation, schema=schema(), max_tokens=4000)
         try:
-            return _parsed(reply["content"], parse)
+            return _parsed(_answer_in(reply), parse)
         except ValueError as problem:
             conversation.say("user", f"That can't be used: {problem}. Reply again, with JSON alone.")
     raise UnusableReplyError
@@ -69,7 +71,7 @@ async def by_tool(
             conversation.say("tool", result, tool_call_id=call["id"])
         if "tool_calls" not in reply:
             try:
-                return _parsed(reply["content"], parse)
+                return _parsed(_answer_in(reply), parse)
             except ValueError:
                 if (repairs := repairs + 1) > 1 and not reply.get("cut_off"):
                     client.give_up_tools()
@@ -77,6 +79,32 @@ async def by_tool(
         if repairs >= REPAIRS:
             break
     raise UnusableReplyError
+
+
+def _answer_in(reply: Message) -> str:
+    """The reply without its reasoning, where an object is only a draft. Empty if it came to no answer."""
+    text: str = reply["content"]
+    objects = _object_spans(text)
+    answer = final_answer(text, objects) or ""
+    # Reasoning that was cut off may bear no marker at all. A bare object is no reasoning, though.
+    if reply.get("cut_off") and not (answer.lstrip().startswith("{") and answer.rstrip().endswith("}")):
+        return ""
+    return answer
+
+
+def _object_spans(text: str) -> list[Span]:
+    decoder = json.JSONDecoder(strict=False)
+    spans: list[Span] = []
+    end = 0
+    for brace in re.finditer(r'\{\s*"', text):
+        if brace.start() < end:
+            continue
+        try:
+            _, end = decoder.raw_decode(text, brace.start())
+        except (ValueError, RecursionError):
+            continue
+        spans.append((brace.start(), end))
+    return spans
 
 
 def _parsed(text: str, parse: Callable[[dict[str, Any]], T]) -> T:

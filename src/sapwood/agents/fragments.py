@@ -1,0 +1,191 @@
+"""Tell a whole new version of a file from a piece of one, by what it leaves out of the old."""
+
+import ast
+import builtins
+import difflib
+import re
+
+from sapwood.agents.code_blocks import is_prose, parse_python
+
+ELISION_WORDS = r"""(?:
+    unchanged | omitted | \bsnip\b | as\ before | as\ above | no\ changes?\b | for\ brevity
+    | (?:remains?|stays?|is|are)\ the\ same | \bsame\ as\ (?:the\ )?(?:original|previous)
+    | \b(?:rest|remainder)\ of\ (?:the\ |your\ )?(?:\w+\ )?(?:file|code|class|function|module|prompt|text|document)
+    | (?:existing|previous|original|remaining|other)\ (?:code|functions|methods|imports|content|sections|settings)
+)"""
+ELISION = re.compile(
+    rf"""^\s*(?:
+        # A comment or an aside, alone or in place of a body.
+        (?:.*(?:\bpass|\.\.\.|\{{)\s*)? (?:\#|//|/\*|<!--|--|;|%|\.\.\.|…|[*_]?[\[(]) .* {ELISION_WORDS}
+        # Dots, alone or in place of a body.
+        | (?:\#|//|/\*|<!--|\[|.*[:{{])? \s* (?:\.\.\.|…) \s* (?:\*/|-->|\]|\}}|\#.*)? \s*$
+        # A comment that starts with dots.
+        | (?:\#|//|/\*|<!--) \s* (?:\.\.\.|…)
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+DIFF_HEADER = re.compile(r"^(@@ .*@@|\+\+\+ \S)", re.MULTILINE)
+# In most languages and settings files: an unindented function or type, or a name or key with its value.
+DEFINITION = re.compile(
+    r"""^(?:\w[\w:<>,*&]*[ ][*&]*)+ (\w+) [ ]*[({]
+    | ^(?:\w+[ ])* (\w+) [ ]*(?:=|:(?!:))
+    | ^[ ]{0,4}"(\w+)":""",
+    re.VERBOSE | re.MULTILINE,
+)
+REMOVAL = re.compile(r"\b(remov|delet|drop|strip|eliminat)", re.IGNORECASE)
+DEAD_CODE = re.compile(r"\b(unused|dead)\b", re.IGNORECASE)
+READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\bargv\b")
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+Assignment = ast.Assign | ast.AnnAssign
+
+
+def why_partial(path: str, old: str, new: str, hypothesis: str = "") -> str | None:
+    """What shows that `new` is not the whole file. It need not keep what the hypothesis removes."""
+    if DIFF_HEADER.search(new) and not DIFF_HEADER.search(old):
+        return "is a diff"
+    if elision := _elision(old, new):
+        return f"has `{elision}` in place of a part"
+    if is_prose(path):
+        return None
+    if _is_all_indented(new) and not _is_all_indented(old):
+        return "starts in the middle"
+    old_tree = parse_python(old) if path.endswith(".py") else None
+    new_tree = parse_python(new) if old_tree else None
+    if old_tree and new_tree:
+        missing = _still_wanted(_lost_interface(old_tree, new_tree), hypothesis)
+        missing |= _used_but_undefined(old_tree, new_tree)
+    elif old_tree and _is_script(old_tree):
+        # A script need keep no name, and the evaluation will show the model its syntax error.
+        missing = set()
+    else:
+        missing = _still_wanted(_lost_definitions(old, new), hypothesis)
+    if missing:
+        return f"lacks {', '.join(sorted(missing)[:5])}"
+    return None
+
+
+def depends_on(code: str, other: str) -> bool:
+    """Whether both are Python, and `code` uses a name that only `other` defines."""
+    tree = parse_python(code)
+    other_tree = parse_python(other)
+    return bool(tree and other_tree and _used_but_undefined(other_tree, tree))
+
+
+def defined_names(text: str) -> set[str]:
+    return {"".join(groups) for groups in DEFINITION.findall(text)}
+
+
+def _elision(old: str, new: str) -> str | None:
+    """A line such as `# rest unchanged`, where lines of the old file have gone. Anywhere else it is only a remark."""
+    old_lines = [line for line in old.splitlines() if line.strip()]
+    new_lines = [line for line in new.splitlines() if line.strip()]
+    remarks = {line for line in set(new_lines) - set(old_lines) if ELISION.match(line[:200])}
+    if not remarks:
+        return None
+    for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old_lines, new_lines).get_opcodes():
+        gone = old_lines[old_start:old_end]
+        came = new_lines[new_start:new_end]
+        remark = next((line for line in came if line in remarks), None)
+        if remark is None:
+            continue
+        written = [line for line in came if line not in remarks and line.strip() != "pass"]
+        if len(gone) > len(written) or not all(difflib.get_close_matches(line, written) for line in gone):
+            return remark.strip()
+    return None
+
+
+def _is_all_indented(text: str) -> bool:
+    lines = [line for line in text.splitlines() if line.strip()]
+    return bool(lines) and all(line[0] in " \t" for line in lines)
+
+
+def _still_wanted(names: set[str], hypothesis: str) -> set[str]:
+    if not REMOVAL.search(hypothesis):
+        return names
+    if DEAD_CODE.search(hypothesis):
+        return set()
+    return names - set(re.findall(r"\w+", hypothesis))
+
+
+def _lost_definitions(old: str, new: str) -> set[str]:
+    """Without a parser, a name that the old file writes only once is taken to be for others to use."""
+    if "main" in defined_names(old) & defined_names(new):
+        return set()
+    words = re.findall(r"\w+", old)
+    interface = {name for name in defined_names(old) if words.count(name) == 1}
+    return interface - set(re.findall(r"\w+", new))
+
+
+def _used_but_undefined(old: ast.Module, new: ast.Module) -> set[str]:
+    """What the new code takes from parts of the old file that it leaves out."""
+    if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(new)):
+        return set()
+    provided = set(_definitions(old.body))
+    for node in old.body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            provided |= _bound_names(node)
+    return (_used_names(new) & provided) - _bound_names(new) - set(dir(builtins))
+
+
+def _lost_interface(old: ast.Module, new: ast.Module) -> set[str]:
+    """The public names that the old file has for others to use, and the new one does not. A helper may go."""
+    if _is_script(old) and _is_script(new):
+        return set()
+    old_definitions = _definitions(old.body)
+    new_definitions = _definitions(new.body)
+    lost = _unused_public(old_definitions) - _bound_names(new)
+    for name, before in old_definitions.items():
+        after = new_definitions.get(name)
+        if isinstance(before, ast.ClassDef) and isinstance(after, ast.ClassDef):
+            lost |= _unused_public(_definitions(before.body)) - _bound_names(after)
+    return lost
+
+
+def _unused_public(definitions: dict[str, ast.stmt]) -> set[str]:
+    used: set[str] = set()
+    for name, node in definitions.items():
+        attributes = {each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)}
+        used |= (_used_names(node) | attributes) - {name}
+    return {name for name in definitions.keys() - used if not name.startswith("_")}
+
+
+def _is_script(tree: ast.Module) -> bool:
+    """Whether it acts or reads its input when it is run, and does not only define things."""
+    for node in tree.body:
+        if isinstance(node, ast.If | ast.For | ast.While | ast.With):
+            return True
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            return True
+        if isinstance(node, Assignment) and READS_INPUT.search(ast.unparse(node)):
+            return True
+    return False
+
+
+def _definitions(body: list[ast.stmt]) -> dict[str, ast.stmt]:
+    found: dict[str, ast.stmt] = {}
+    for node in body:
+        if isinstance(node, Definition):
+            found[node.name] = node
+        elif isinstance(node, Assignment):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            for target in targets:
+                found |= dict.fromkeys(_bound_names(target), node)
+    return found
+
+
+def _used_names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+
+
+def _bound_names(tree: ast.AST) -> set[str]:
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, Definition):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+    return names
