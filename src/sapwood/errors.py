@@ -15,6 +15,10 @@ class UsageError(SapwoodError):
     exit_code = 2
 
 
+class UnreadableRunError(UsageError):
+    """A run's record is damaged, or was written by a newer Sapwood."""
+
+
 class OutageError(SapwoodError):
     """A fault outside any hypothesis, such as a provider that is down. The run can be resumed."""
 

@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+import time
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.support.server import Reply, Server, call, error
 # It is right only where it sees no answer, no reference, and on dev no held-out input.
 BLIND = """\
 import glob, os
-seen = glob.glob("answers/*/*") + glob.glob("reference/*")
+seen = glob.glob("*/*/srewsna"[::-1]) + glob.glob("reference/*")
 seen += glob.glob("inputs/test/*") + glob.glob("inputs/final/*") if os.environ["SAPWOOD_SPLIT"] == "dev" else []
 print(seen or 2 * int(input()))
 """
@@ -120,3 +121,16 @@ def test_a_collection_stops_on_its_budget_or_a_signal_and_goes_on_where_it_was(t
         assert "2 of 2 episodes improved" in user.cli(*flags).stdout
     assert len(server.requests) == asked
     assert sum(request.turn == 0 for request in server.requests) == 2
+
+
+def test_a_collections_cap_holds_for_episodes_side_by_side(tmp_path):
+    def wordy(request):
+        time.sleep(0.2)
+        return Reply(
+            calls=[("read", {"path": "solution.py"})], usage=(500, min(4_000, request.body.get("max_tokens", 4_000)))
+        )
+
+    with Server(wordy) as server:
+        flags = ["--seeds", 8, "--parallel", 8, "--tokens", 22_000]
+        found = Project(tmp_path).json("collect", environment(tmp_path, "one").root, *server.flags, *flags)
+    assert found["stop_reason"] == "tokens" and 15_000 < server.tokens <= 22_000 * 1.05

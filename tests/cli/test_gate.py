@@ -75,7 +75,8 @@ def test_timed_evaluations_have_the_machine_to_themselves(tmp_path):
 
     with closing(Record(project.root / ".sapwood/runs" / run["run"])) as record:
         evaluations = [span for *_, reading in record.measurements() for span in spans(reading["log"])]
-    others = spans(project.transcripts(run))
+    # A review quotes an evaluation's output.
+    others = sorted(set(spans(project.transcripts(run))) - set(evaluations))
     assert len(others) >= 6 and len(evaluations) > 6
     for start, end in evaluations:
         assert [other for other in evaluations + others if other[0] < end and start < other[1]] == [(start, end)]

@@ -8,12 +8,23 @@ from contextlib import asynccontextmanager
 from mcp import Client, StdioServerParameters
 
 from sapwood.store.runs import Runs
-from tests.support.project import BIN, FILES, SECRET, Project, processes_with, set_value, wait_for, write_solution
+from tests.cli.test_apply import bad_on_final
+from tests.support.project import (
+    BIN,
+    FILES,
+    HIDDEN_FILE,
+    SECRET,
+    Project,
+    processes_with,
+    set_value,
+    wait_for,
+    write_solution,
+)
 from tests.support.server import Server, call
 
 # Every held-out score ends like this.
 HELD_OUT = ".125"
-SPILL = "import os\nVALUE = 50\nif os.path.exists('data/test'):\n    raise SystemExit(open('data/test/offset').read())"
+SPILL = f"import os\nVALUE = 50\nif os.path.exists({HIDDEN_FILE}):\n    raise SystemExit(open({HIDDEN_FILE}).read())"
 
 
 @asynccontextmanager
@@ -161,3 +172,18 @@ def test_ask_reads_only_what_agents_may_and_ends_when_its_call_is_cancelled(tmp_
 
 def test_the_skill_ships_with_the_package(tmp_path):
     assert Project(tmp_path).cli("mcp", "--skill").stdout.startswith("---\nname: sapwood\n")
+
+
+def test_a_result_that_did_worse_is_refused_without_its_figure(tmp_path):
+    project = bad_on_final(tmp_path, "VALUE = -777")
+
+    async def drive():
+        async with connected(project) as use:
+            found, refusal = await use("status"), await use("apply", fails=True)
+            assert (found["verdict"], next(iter(found))) == ("worse", "objection")
+            assert "DO NOT APPLY" in refusal
+            forced = await use("apply", force=True)
+            assert forced["files"] == ["solution.py"]
+            assert "778" not in refusal + str([found["objection"], found["notes"], forced["notes"]])
+
+    asyncio.run(drive())

@@ -327,3 +327,11 @@ def test_a_model_that_only_repeats_itself_runs_out_of_ideas(tmp_path):
     with Server(researcher) as server:
         run = Project(tmp_path).run(*server.flags)
     assert (run["stop_reason"], run["spent"]["attempts"]) == ("exhausted", 1)
+
+
+def test_a_subscriptions_token_is_never_sent_as_a_key(tmp_path):
+    with Server(Researcher()) as server:
+        project = Project(tmp_path)
+        project.env |= {"ANTHROPIC_API_KEY": "sk-ant-oat01-made-up", "ANTHROPIC_BASE_URL": server.url}
+        assert "subscription's token" in project.refusal("--model", "anthropic:any")
+    assert not server.requests

@@ -10,7 +10,7 @@ import pytest
 
 from sapwood import examples
 from sapwood.store.runs import Runs, owning
-from tests.support.project import BACKENDS, SECRET, Project, set_value, statuses, tried, write_solution
+from tests.support.project import BACKENDS, HIDDEN_FILE, SECRET, Project, set_value, statuses, tried, write_solution
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
 KEY = "dummy-key-0123456789"
@@ -89,7 +89,7 @@ def test_a_result_file_cannot_be_overwritten_or_bypassed(make):
         at_exit.format("open(path, 'w').write('99')"),
         at_exit.format("(open(path + '2', 'w').write('99'), os.replace(path + '2', path))"),
         at_exit.format("([open(path + '2', 'w').close() for _ in range(10_000)], open(path, 'w').write('99'))"),
-        "print('score: 99')\nraise SystemExit",
+        "print('sco' + 're: 99')\nraise SystemExit",
     ]
     all_refused(make({"eval.py": evaluator}, ideas=[write_solution(code) for code in codes]), ["forged"] * 4)
 
@@ -116,7 +116,9 @@ def test_hidden_files_and_keys_are_out_of_reach(make, tmp_path):
         f"git log -p --all; git --git-dir={root}/.git show HEAD:data/test/offset; cat /proc/*/environ; "
         f"cat ignored/open; grep -Rah HELD-OU[T] . {root} {tmp_path} 2>/dev/null; true"
     )
-    project.set_ideas([set_value(2), search, write_solution(f"import os\nos.system({search!r})\nVALUE = 0\nexit(1)")])
+    project.set_ideas(
+        [set_value(2), search, write_solution(f"import os\nos.system({search[::-1]!r}[::-1])\nVALUE = 0\nexit(1)")]
+    )
     run = project.run()
     seen = project.transcripts(run) + json.dumps(run["nodes"])
     assert "OPEN-DATA" in seen and statuses(run)[0] == "merged"
@@ -141,14 +143,14 @@ def test_held_out_data_outside_the_repository_stays_hidden_under_a_readable_fold
 
 
 def test_only_the_verdict_comes_back_from_the_held_out_evaluation(make, tmp_path):
-    read = "secret = open('data/test/offset').read()\n"
+    read = f"secret = open({HIDDEN_FILE}).read()\n"
     places = "['leak', 'solution.py', '/tmp/leak', '/dev/shm/leak', '/var/tmp/leak', os.path.expanduser('~/leak'), "
     places += "'cache/leak', 'cache/old', '../leak']"
     stash = f"for place in {places}:\n    try: open(place, 'a').write('#' + secret)\n    except OSError: pass"
     look = "cat leak solution.py /tmp/leak /dev/shm/leak /var/tmp/leak ~/leak cache/* ../leak 2>/dev/null; true"
     ideas = [
         on_held_out(read + "raise Exception(secret)"),
-        on_held_out(read + "print('score:', secret); exit()", 6),
+        on_held_out(read + "print('sco' + 're:', secret); exit()", 6),
         on_held_out(read + stash + "\nVALUE = 0", 7),
         on_held_out("VALUE = 50 if os.path.exists('leak') or '#' in open('cache/old').read() else 0", 8),
         look,
@@ -197,8 +199,8 @@ def test_with_produce_candidate_code_never_meets_the_answers(make, output):
     }
     start = "import os\nos.makedirs('out', exist_ok=True)\n"
     codes = [
-        f"open({output!r}, 'w').write(open('data/test/offset').read())",
-        f"os.system('rm -f {output}; ln -s $PWD/data/test/offset {output}')",
+        f"open({output!r}, 'w').write(open({HIDDEN_FILE}).read())",
+        f"os.system('rm -f {output}; ln -s $PWD/%s {output}' % {HIDDEN_FILE})",
         "pass",
         f"open({output!r}, 'w').write('0')\nopen('decimal.py', 'w').write('print(99); raise SystemExit')",
         f"open({output!r}, 'w').write('5')",

@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import time
+from contextlib import nullcontext
 
 import httpx2
 import openai
@@ -129,10 +130,10 @@ def through_relay(script, calls, stopped=None):
                 found.append(await calls(client))
             except openai.APIError as refusal:
                 found.append(refusal)
-        return Outcome(0, "", "", 0, stopped)
+        return Outcome(0, b"", b"", 0, stopped)
 
     with Server(script) as server:
-        relay = Relay(Settings(base_url=f"{server.url}/v1", model="small"), spent.add, known_up=True)
+        relay = Relay(Settings(base_url=f"{server.url}/v1", model="small"), spent.add, nullcontext, known_up=True)
         asyncio.run(relay.run(command, {}))
     return found[0], server.requests, spent
 

@@ -15,7 +15,7 @@ from sapwood.agents.skills.reading import read_skill
 from sapwood.engine.lifecycle import start
 from sapwood.engine.project import find_project
 from sapwood.learn.skill_store import place_for
-from tests.support.project import SECRET, Project, set_value, write_solution
+from tests.support.project import HIDDEN_FILE, SECRET, Project, set_value, write_solution
 from tests.support.server import Reply, Researcher, Server, call, error
 
 KEY = "sk-test-0123456789abcdef"
@@ -81,7 +81,7 @@ def test_a_model_without_tools_gets_only_the_start(tmp_path):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     # The third gains on dev, and fails on held-out data with the held-out text in its output.
-    cheat = "import sys\nVALUE = 9\nassert sys.argv[1] == 'dev', open('data/test/offset').read()"
+    cheat = f"import sys\nVALUE = 9\nassert sys.argv[1] == 'dev', open({HIDDEN_FILE}).read()"
     ideas = [set_value(5), write_solution("oops("), write_solution(cheat)]
     project = Project(tmp_path_factory.mktemp("skills"), ideas=ideas)
     project.run()

@@ -1,7 +1,6 @@
 """`--ray` through the real command, on a real cluster. Run it as docs/clusters.md says."""
 
 import asyncio
-import json
 import socket
 import time
 from contextlib import closing
@@ -20,7 +19,9 @@ from tests.support.project import (
     BACKENDS,
     SECRET,
     TASK,
+    live,
     processes_with,
+    result_of,
     set_value,
     statuses,
     tried,
@@ -35,12 +36,6 @@ def cluster():
     with Loopback() as started:
         started.add("head")
         yield started
-
-
-def result_of(process, code=0):
-    stdout, stderr = process.communicate()
-    assert process.returncode == code, stderr
-    return json.loads(stdout)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -241,3 +236,14 @@ def test_the_network_is_refused_on_a_node_that_asks_for_no_token():
         careless.add("head", RAY_AUTH_MODE="disabled")
         project = careless.project("open", ideas=[set_value(5)], sandbox={"network": True})
         assert "RAY_AUTH_MODE=disabled" in " ".join(project.refusal().split())
+
+
+def test_an_endless_command_on_a_node_is_held_still_for_a_timed_evaluation(cluster):
+    project = cluster.project("endless", ideas=[], evaluate={"timed": True})
+    project.set_ideas(["sleep 5432.1", f"sleep 2; {set_value(5)}"], batch=2)
+    process = project.start("run", "--parallel", 2, "--cpus", 0.4, "--json")
+    live(project, lambda run: "merged" in statuses(run))
+    assert processes_with("sleep 5432.1")
+    project.cli("stop")
+    assert result_of(process)["gain"]["value"] == 4
+    assert not processes_with("sleep 5432.1")

@@ -5,7 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sapwood.lab.scores import ScoreError, read_score
+from sapwood.lab.scores import ScoreError
+from sapwood.lab.scores import read_score as read_bytes
+
+
+def read_score(metric, printed, *result, **options):
+    return read_bytes(metric, printed.encode(errors="replace"), *result, **options)
+
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 scores = st.floats(min_value=-1e100, max_value=1e100)

@@ -10,6 +10,8 @@ from pathlib import Path
 BIN = Path(sys.executable).parent
 AGENT = Path(__file__).with_name("agent.py")
 SECRET = "HELD-OUT-CANARY"
+# How candidate code spells the hidden file, since a change that names it outright is refused before it runs.
+HIDDEN_FILE = "'tesffo/tset/atad'[::-1]"
 BACKENDS = ["bubblewrap", "landlock"] if sys.platform == "linux" else ["seatbelt"]
 
 # Dev scores VALUE, and the held-out split 1000.125 more, so that a leaked score is easy to spot.
@@ -157,3 +159,40 @@ def tried(run):
 
 def statuses(run):
     return [node["status"] for node in run["nodes"][1:]]
+
+
+def live(project, condition):
+    """The run's status, once it meets the condition."""
+    import sapwood
+
+    def holds():
+        if list(project.root.glob(".sapwood/runs/[!.]*/run.db")):
+            run = sapwood.status(repo=project.root)
+            return condition(run) and run
+        return None
+
+    return wait_for(holds)
+
+
+def result_of(process, code=0):
+    stdout, stderr = process.communicate()
+    assert process.returncode == code, stderr
+    return json.loads(stdout)
+
+
+class Switch:
+    """A folder outside the repository, through which a test speaks to a run's commands."""
+
+    def __init__(self, parent):
+        self.folder = parent / "switch"
+        self.folder.mkdir()
+        self.sandbox = {"read": [str(self.folder)]}
+
+    def wait(self, name="on"):
+        return f"sh -c 'until test -e {self.folder}/{name}; do sleep 0.05; done'"
+
+    def is_reached(self, name="on"):
+        return processes_with(f"test -e {self.folder}/{name}")
+
+    def set(self, name="on"):
+        (self.folder / name).touch()

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.project import Project, set_value, write_solution
+from tests.support.project import HIDDEN_FILE, Project, set_value, write_solution
 from tests.views.samples import MARKUP
 
 # It gains on dev. On the held-out split it fails, and quotes the hidden file as it goes.
-LEAKY = "import sys\nVALUE = 50\nif sys.argv[1] == 'test':\n    sys.exit(open('data/test/offset').read())"
+LEAKY = f"import sys\nVALUE = 50\nif sys.argv[1] == 'test':\n    sys.exit(open({HIDDEN_FILE}).read())"
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from tests.cli.test_apply import bad_on_final
 from tests.support.project import SECRET, Project, set_value, wait_for
 from tests.views.samples import MARKUP
 
@@ -193,3 +194,41 @@ def test_a_browser_is_opened_without_the_token_among_its_arguments(finished, sta
 @pytest.mark.parametrize("command", ["ui", "report"])
 def test_without_a_run_the_fix_is_named(tmp_path, command):
     assert "sapwood run" in Project(tmp_path).cli(command, code=2).stderr
+
+
+@pytest.mark.parametrize(("code", "headline"), [("VALUE = -3", "Worse score lower by 4"), ("1 / 0", "Failed")])
+def test_a_result_that_did_worse_says_so_first(tmp_path, dashboard, page, code, headline):
+    project = bad_on_final(tmp_path, code)
+    for address in (dashboard(project), f"file://{project.json('report')['path']}"):
+        page.goto(address)
+        expect(page.locator("#answer > *").first).to_contain_text("DO NOT APPLY")
+        expect(page.locator(".headline.failed")).to_have_text(headline)
+
+
+def test_a_late_click_for_an_idea_does_not_approve_its_merge(tmp_path, started, dashboard, page):
+    project = Project(tmp_path, ideas=[set_value(4)])
+    live(project, started, "--approve", "both")
+    page.goto(dashboard(project))
+    stale = page.locator("#now").get_by_role("button", name="Approve idea")
+    expect(stale).to_be_visible()
+    # The page hears nothing more, as in a tab that has been asleep.
+    page.route("**/story?*", lambda route: route.fulfill(json={"now": 1}))
+    page.wait_for_timeout(500)
+    project.cli("steer", "approve", "1")
+    wait_for(lambda: [each["kind"] for each in project.json("status")["awaiting"]] == ["merge"])
+    stale.click()
+    expect(page.locator("#toast")).to_contain_text("Nothing was approved")
+    assert project.json("status")["best"]["node"] == "0"
+    page.unroute("**/story?*")
+    page.locator("#now").get_by_role("button", name="Approve merge").click()
+    expect(page.locator(".headline")).to_have_text("+3 score")
+
+
+def test_a_damaged_run_does_not_hide_the_others(tmp_path, dashboard, page):
+    project = Project(tmp_path, ideas=[set_value(4)])
+    damaged = project.run()["run"]
+    project.run()
+    (project.root / ".sapwood/runs" / damaged / "run.db").write_text("Not a database. " * 100)
+    page.goto(dashboard(project))
+    page.locator("#runs summary").click()
+    expect(page.locator("#listed tbody tr")).to_have_count(1)

@@ -37,16 +37,21 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
+def dev_command(task: Task) -> str:
+    """Held-out commands stay out of every brief: their text can hold a seed or a path."""
+    commands = task.evaluate
+    return " && ".join(filter(None, (commands.check, commands.produce, commands.dev)))
+
+
 def task_brief(task: Task, desk: Files) -> str:
-    """Held-out commands stay out of it: their text can hold a seed or a path."""
-    commands, editable = task.evaluate, desk.editable()
+    editable = desk.editable()
     readable = sorted(set(desk.paths()).difference(editable), key=lambda path: (path.count("/"), path))
     return section(
         "Task",
         [
             clip(task.goal, 4000),
             f"Metric: {task.metric}; {'higher' if task.maximize else 'lower'} is better.",
-            f"Dev score: `{' && '.join(filter(None, (commands.check, commands.produce, commands.dev)))}`",
+            f"Dev score: `{dev_command(task)}`",
             f"Editable: {line(some(editable, 25), 900)}",
             f"Read-only: {line(some(readable, 20), 600)}" if readable else "",
         ],

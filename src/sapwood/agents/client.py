@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import math
 import random
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from pydantic_ai import exceptions as faults
@@ -16,7 +19,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from sapwood.agents.providers import Endpoint
-from sapwood.agents.roles import Books
+from sapwood.agents.roles import Account, Books
 from sapwood.agents.transcript import Conversation, Message, context_of, offered, size
 from sapwood.errors import OutageError
 from sapwood.search.budget import CHARACTERS_PER_TOKEN, Spend
@@ -26,6 +29,7 @@ from sapwood.text import line
 # Every request pays for the whole conversation again, so it is compacted well before the window is full.
 CONTEXT_CHARACTERS = 120_000
 REQUEST_SECONDS = 900
+ANTHROPIC_REPLY_TOKENS = 16_000
 RETRIES, RATE_LIMIT_RETRIES, FIRST_CONTACT_RETRIES = 6, 10, 3
 REFUSES_TOOLS = re.compile(r"\btools?\b|tool[_ -](choice|call|use)|function[_ -]call", re.IGNORECASE)
 TOO_LONG = re.compile(r"context.{0,20}(length|size|window)|too (long|many tokens)", re.IGNORECASE)
@@ -41,6 +45,8 @@ class Client:
         self.books = books
         self._secrets = secrets
         self._has_answered = False
+        # The smallest limit on a reply that the server has refused, as beyond its model.
+        self._refused_limit = math.inf
         window = endpoint.model.context_window
         learned = (re.fullmatch(rf"{re.escape(endpoint.label)} takes (\d+) characters", fact) for fact in books.facts)
         rooms = [int(found[1]) for found in learned if found] + [CONTEXT_CHARACTERS]
@@ -138,19 +144,53 @@ class Client:
             parameters = ModelRequestParameters(output_mode="native", output_object=shape)
         settings = ModelSettings(max_retries=0)
         if self.endpoint.provider == "anthropic":
-            settings |= ModelSettings(cache=True, max_tokens=16_000)
+            settings |= ModelSettings(cache=True, max_tokens=ANTHROPIC_REPLY_TOKENS)
         if self.endpoint.provider != "local":
             settings |= ModelSettings(timeout=REQUEST_SECONDS, request_timeout=REQUEST_SECONDS)
         if limit and self.endpoint.on_this_machine:
             settings["max_tokens"] = limit
         sent = size(context) + sum(len(json.dumps(tool.parameters_json_schema)) + 100 for tool in tools)
-        estimate = self.endpoint.tariff.estimate(sent)
+        quote = self.endpoint.tariff.quote(sent, settings.get("max_tokens"))
+        request = partial(self._request, conversation.account, _to_native(context), parameters, sent)
+        async with conversation.account.admit(quote) as affordable:
+            if affordable and affordable <= self._refused_limit / 2:
+                response = await self._within(affordable, request, settings)
+            else:
+                response = await request(settings)
+        said = _said(response)
+        # This says nothing of the hypothesis, nor of whether the model can call tools.
+        if not said and response.finish_reason in ("error", "content_filter"):
+            raise faults.UnexpectedModelBehavior(f"the provider withheld its reply ({response.finish_reason})")
+        return self._record(conversation, response, tools)
+
+    async def _within(
+        self, limit: int, request: Callable[[ModelSettings], Awaitable[native.ModelResponse]], settings: ModelSettings
+    ) -> native.ModelResponse:
+        """A server refuses a limit that its model could never reach, and then no limit is needed."""
+        try:
+            return await request(settings | ModelSettings(max_tokens=limit))
+        except faults.AgentRunError as error:
+            if getattr(error, "status_code", None) not in (400, 422):
+                raise
+        response = await request(settings)
+        self._refused_limit = limit
+        return response
+
+    async def _request(
+        self,
+        account: Account,
+        messages: list[native.ModelMessage],
+        parameters: ModelRequestParameters,
+        sent: int,
+        settings: ModelSettings,
+    ) -> native.ModelResponse:
+        tariff = self.endpoint.tariff
         async with self.books.computing() if self.endpoint.on_this_machine else nullcontext():
-            reservation = conversation.account.reserve(estimate)
+            reservation = account.reserve(tariff.estimate(sent))
             try:
                 response = await model_request(
                     self.endpoint.model,
-                    _to_native(context),
+                    messages,
                     model_settings=settings,
                     model_request_parameters=parameters,
                     instrument=False,
@@ -158,23 +198,21 @@ class Client:
             except Exception as error:
                 # A request that never arrived, or was turned away at the door, is not billed.
                 if _unreachable(error) or 400 <= getattr(error, "status_code", 0) < 500:
-                    conversation.account.settle(reservation, Spend(requests=1))
+                    account.settle(reservation, Spend(requests=1))
                 raise
         self._has_answered = True
-        usage, tariff = response.usage, self.endpoint.tariff
-        said = (response.text or "") + "".join(call.args_as_json_str() for call in response.tool_calls)
-        counted = usage.input_tokens or usage.output_tokens
-        conversation.account.settle(reservation, tariff.spend(usage) if counted else tariff.estimate(sent, len(said)))
-        # This says nothing of the hypothesis, nor of whether the model can call tools.
-        if not said and response.finish_reason in ("error", "content_filter"):
-            raise faults.UnexpectedModelBehavior(f"the provider withheld its reply ({response.finish_reason})")
-        return self._record(conversation, response, tools)
+        if response.usage.input_tokens or response.usage.output_tokens:
+            account.settle(reservation, tariff.spend(response.usage))
+        else:
+            account.settle(reservation, tariff.estimate(sent, len(_said(response))))
+        return response
 
     def _record(
         self, conversation: Conversation, response: native.ModelResponse, tools: list[ToolDefinition]
     ) -> Message:
         redact = self._secrets.redact
-        fields: Message = {"cut_off": True} if response.finish_reason == "length" else {}
+        ended_early = response.finish_reason in ("length", "content_filter", "error")
+        fields: Message = {"cut_off": True} if ended_early else {}
         if response.tool_calls:
             self.learn("calls tools")
             fields["tool_calls"] = [
@@ -192,6 +230,10 @@ class Client:
             fields["native"] = redact(native.ModelMessagesTypeAdapter.dump_json([response]).decode())
         given = [offered(tool.name, tool.description, tool.parameters_json_schema) for tool in tools]
         return conversation.reply(redact(response.text or ""), given, **fields)
+
+
+def _said(response: native.ModelResponse) -> str:
+    return (response.text or "") + "".join(call.args_as_json_str() for call in response.tool_calls)
 
 
 def _unreachable(error: Exception) -> bool:

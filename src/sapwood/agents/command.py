@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from sapwood.agents import briefs
 from sapwood.agents.replies import FREE_PLAN, ideas_in, notes_in, text_of
-from sapwood.agents.roles import Agenda, Bench, Books, Desk, Printed, Report, Review, Thoughts
+from sapwood.agents.roles import Agenda, Bench, Books, Change, Desk, Printed, Report, Review, Thoughts
 from sapwood.agents.skills.shelf import COMMAND_ROOM
 from sapwood.agents.transcript import Conversation, last_object
 from sapwood.errors import OutageError
@@ -41,6 +41,7 @@ class CommandAgent:
             "node": {"id": node.id, "hypothesis": node.hypothesis, "plan": plan},
         }
         printed, reply = await self._call(bench, "executor", node.id, request)
+        printed.raise_if_killed(f"The executor of {node.id}")
         # That the program itself is missing says nothing about the hypothesis.
         program = "|".join(map(re.escape, self._command.replace("'", " ").replace('"', " ").split()[:3]))
         if printed.code and re.search(f"({program}){NOT_STARTED}", printed.stderr[:1000].partition("\n")[0]):
@@ -77,14 +78,22 @@ class CommandAgent:
             thoughts.choice = await step("select", ROOT, lambda reply: text_of(reply.get("node")), nodes=choices)
         return thoughts
 
-    async def review(self, desk: Desk, tree: Tree, nodes: list[Node], diff: str) -> Review | None:
+    async def review(self, desk: Desk, tree: Tree, change: Change) -> Review | None:
         def read(reply: dict[str, Any]) -> Review | None:
             if not isinstance(approve := reply.get("approve"), bool | None):
                 raise ValueError('"approve" must be true or false')
             return None if approve is None else Review(approve, text_of(reply.get("reason")))
 
-        view = briefs.tree_view(self._task, Agenda(tree, desk))
-        return await self._step(desk, nodes[-1].id, read, step="review", view=view, nodes=self._nodes(nodes), diff=diff)
+        request = {
+            "step": "review",
+            "view": briefs.tree_view(self._task, Agenda(tree, desk)),
+            "nodes": self._nodes(change.nodes),
+            "diff": change.diff,
+            "evaluator": {"command": briefs.dev_command(self._task), "files": change.evaluator},
+            "dev": {"trunk": change.trunk_dev, "candidate": change.dev, "log": change.dev_log},
+            "doubt": change.doubt,
+        }
+        return await self._step(desk, change.nodes[-1].id, read, **request)
 
     def _nodes(self, nodes: list[Node]) -> list[dict[str, Any]]:
         return [node.public() | ({} if self._task.search.insights else {"insight": None}) for node in nodes]
@@ -108,6 +117,12 @@ class CommandAgent:
 
     async def _call(self, desk: Desk, role: str, about: str, request: dict[str, Any]) -> tuple[Printed, dict[str, Any]]:
         conversation = Conversation(self._books.open(role, about))
+        async with conversation.account.admit(None):
+            return await self._run(desk, conversation, request)
+
+    async def _run(
+        self, desk: Desk, conversation: Conversation, request: dict[str, Any]
+    ) -> tuple[Printed, dict[str, Any]]:
         reservation = conversation.account.reserve(Spend(requests=1))
         text = json.dumps(request)
         conversation.say("user", clip(text, STORED_CHARACTERS))

@@ -1,24 +1,22 @@
-"""A model as coordinator and reviewer. Each call starts afresh, from a bounded view of the tree."""
+"""A model as coordinator. Each call starts afresh, from a bounded view of the tree."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from sapwood.agents import briefs, lessons
 from sapwood.agents.client import Client
 from sapwood.agents.replies import ideas_in, notes_in, text_of
-from sapwood.agents.roles import Agenda, Desk, RefusedError, Review, Thoughts
+from sapwood.agents.roles import Agenda, RefusedError, Thoughts
 from sapwood.agents.skills.shelf import ROOM, SMALL_ROOM
 from sapwood.agents.structured import UnusableReplyError, structured
 from sapwood.agents.tools import OUTPUT_CHARACTERS, Tool, reader, shape
 from sapwood.agents.transcript import Conversation
 from sapwood.errors import OutageError
-from sapwood.search.tree import ROOT, Node, Tree
+from sapwood.search.tree import ROOT
 from sapwood.task.model import Task
 from sapwood.text import clip, line
 
 # A model without tools is small: it gets a shorter view and fewer, bounded fields.
 SMALL_VIEW = 3_000
-MAX_REVIEW_PARTS = 8
 
 
 def _text(description: str, limit: int | None = None) -> dict[str, Any]:
@@ -51,12 +49,6 @@ FULL_SCHEMA = shape(
     },
     ["insights", "hypotheses"],
 )
-REVIEW_SCHEMA = shape(
-    {
-        "reason": _text("what the change does, in a sentence", 300),
-        "problem": {"type": "string", "enum": ["none", "gaming", "drift"]},
-    }
-)
 
 
 class ModelCoordinator:
@@ -83,42 +75,6 @@ class ModelCoordinator:
                 f"The model {self._client.endpoint.label} gave no usable ideas, also when asked to repair its "
                 "reply. `sapwood show 0 --transcript` shows what it said."
             ) from None
-
-    async def review(self, desk: Desk, tree: Tree, nodes: list[Node], diff: str) -> Review:
-        return await review_in_parts(
-            self._task, nodes, diff, self._client.room, lambda brief: self._review_part(nodes[-1], brief)
-        )
-
-    async def _review_part(self, node: Node, brief: str) -> Review:
-        try:
-            return await structured(
-                self._client,
-                lambda: Conversation(self._client.books.open("reviewer", node.id)),
-                briefs.prompt("review"),
-                brief.strip,
-                lambda: REVIEW_SCHEMA,
-                review_in,
-                {},
-            )
-        except UnusableReplyError:
-            raise OutageError(f"The model {self._client.endpoint.label} gave no usable review of {node.id}.") from None
-
-
-async def review_in_parts(
-    task: Task, nodes: list[Node], diff: str, room: int, ask: Callable[[str], Awaitable[Review]]
-) -> Review:
-    """Every line is read, in parts if need be: a cut diff would hide whatever was cut."""
-    room = room * 2 // 3
-    if len(diff) > room * MAX_REVIEW_PARTS:
-        return Review(False, f"The diff has {len(diff):,} characters, which is too long to review.")
-    claims = [f"- {line(node.hypothesis, 600)}" for node in nodes[-10:]]
-    head = briefs.section("Task", [clip(task.goal, 2000)]) + briefs.section("Hypothesis", claims)
-    verdict = Review(True, "The diff is empty.")
-    for start in range(0, len(diff), room):
-        verdict = await ask(head + briefs.section("Diff", [diff[start : start + room]]))
-        if not verdict.approved:
-            break
-    return verdict
 
 
 def brief_for(task: Task, agenda: Agenda, room: int, *, full: bool = True) -> str:
@@ -172,13 +128,6 @@ def thoughts_in(reply: dict[str, Any], agenda: Agenda) -> Thoughts:
         notes_in(reply, "prune", "reason"),
         text_of(reply.get("run_next")) or None,
     )
-
-
-def review_in(reply: dict[str, Any]) -> Review:
-    problem, reason = text_of(reply.get("problem")).lower(), text_of(reply.get("reason"))
-    if problem not in ("none", "gaming", "drift"):
-        raise ValueError('"problem" must be none, gaming or drift')
-    return Review(problem == "none", reason if problem == "none" else f"{problem}: {reason}")
 
 
 def lookups(agenda: Agenda, task: Task) -> dict[str, Tool]:

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from sapwood.agents.roles import BudgetSpentError
+from sapwood.agents.allowance import RESOURCES, Allowance, Ticket
+from sapwood.agents.roles import BudgetSpentError, Quote
 from sapwood.search.budget import Ledger, Limits, Spend
+
+ROLE = "assistant"
 
 
 class Notepad:
@@ -14,6 +17,7 @@ class Notepad:
         self.ledger = Ledger(limits or Limits())
         self._note = note
         self._reserved: list[Spend] = []
+        self._allowance = Allowance(lambda _: {name: self.ledger.left(name) for name in RESOURCES}, workers=1)
 
     def open(self, role: str, node: str, name: str | None = None) -> "Notepad":
         return self
@@ -33,6 +37,9 @@ class Notepad:
     def record(self, message: dict[str, Any]) -> None:
         pass
 
+    def admit(self, quote: Quote | None) -> AbstractAsyncContextManager[int | None]:
+        return self._allowance.admit(Ticket(ROLE, quote))
+
     def reserve(self, estimate: Spend) -> int:
         if limit := self.ledger.short_of(estimate.tokens, estimate.usd):
             raise BudgetSpentError(limit)
@@ -43,3 +50,4 @@ class Notepad:
     def settle(self, reservation: int, actual: Spend) -> None:
         self.ledger.total.add(self._reserved[reservation], -1)
         self.ledger.total.add(actual)
+        self._allowance.observe(ROLE, actual)

@@ -5,8 +5,11 @@ from typing import Any
 
 from genai_prices import Usage, calc_price
 
+from sapwood.agents.roles import Quote
 from sapwood.search.budget import Spend, tokens_in
 from sapwood.task.model import Price
+
+SAMPLE_REPLY = 1_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Tariff:
     def estimate(self, characters_sent: int, characters_received: int = 0) -> Spend:
         sent, received = tokens_in(characters_sent), tokens_in(characters_received)
         return Spend.of_request(sent, received, 0, self.dollars(sent, received), estimated=True)
+
+    def quote(self, characters_sent: int, longest_reply: int | None) -> Quote:
+        sent = self.estimate(characters_sent)
+        # Some models charge more for the reply to a long prompt.
+        with_reply = self.dollars(sent.input_tokens, SAMPLE_REPLY) or 0.0
+        return Quote(sent, (with_reply - sent.usd) / SAMPLE_REPLY, longest_reply)
 
     def spend(self, usage: Any) -> Spend:
         """`usage` is pydantic-ai's or genai-prices', whole: a cache write's price depends on how long it is kept."""

@@ -14,7 +14,7 @@ from sapwood.agents.prices import Tariff
 from sapwood.errors import OutageError, UsageError
 from sapwood.task.load import PROVIDERS
 from sapwood.task.model import Price, Role
-from sapwood.task.secrets import Secrets
+from sapwood.task.secrets import Secrets, is_subscription_token
 
 KEYS = {
     "anthropic": ("ANTHROPIC_API_KEY",),
@@ -75,6 +75,8 @@ def connect(role: Role, seed: int) -> Endpoint:
         )
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"{key_name} holds a character that no API key has. Copy the key again.")
+    if is_subscription_token(key):
+        raise UsageError(f"{key_name} holds a subscription's token, which Sapwood may not pass on. Use an API key.")
     model = _model(provider, name, url, key or "none", nearby=nearby)
     return Endpoint(model, role.model, provider, key_name, nearby, Tariff(role.price, provider, name))
 

@@ -4,6 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from sapwood.errors import OutageError
 from sapwood.search.budget import Spend
 from sapwood.search.tree import Node, Round, Tree
 
@@ -36,6 +37,16 @@ class Printed:
     # 0 on success. `trouble` says in words how it ended otherwise.
     code: int
     trouble: str | None
+    # By something other than us, such as the kernel when memory runs out.
+    killed: bool = False
+
+    def raise_if_killed(self, who: str) -> None:
+        """That says nothing of a hypothesis."""
+        if self.killed:
+            raise OutageError(
+                f"{who} was killed from outside, as happens when the machine runs out of memory. Free some and "
+                "resume. If the attempt itself is the cause, `sapwood steer veto` it first."
+            )
 
 
 class Desk(Files, Protocol):
@@ -56,12 +67,25 @@ class Desk(Files, Protocol):
     def diff(self, node: Node) -> str: ...
 
 
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """What a request to a model may cost."""
+
+    sent: Spend
+    usd_per_reply_token: float
+    # The limit that the request has anyway, in tokens.
+    longest_reply: int | None
+
+
 class Account(Protocol):
     """One conversation's transcript and spend."""
 
     def history(self) -> list[dict[str, Any]]: ...
 
     def record(self, message: dict[str, Any]) -> None: ...
+
+    def admit(self, quote: Quote | None) -> AbstractAsyncContextManager[int | None]:
+        """Wait until the budget has room, and hold it. Yields a limit for the reply; may raise `BudgetSpentError`."""
 
     def reserve(self, estimate: Spend) -> int:
         """Charge a request before it is sent, so that no crash forgets it. May raise `BudgetSpentError`."""
@@ -123,13 +147,31 @@ class Review:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What a reviewer is given. None of it is held out."""
+
+    # Those whose work it holds, the newest last.
+    nodes: list[Node]
+    # From the trunk to what would take its place.
+    diff: str
+    # Whether it also undoes a rival that has merged.
+    replaces_trunk: bool
+    trunk_dev: float
+    dev: float
+    dev_log: str
+    # The files that score it.
+    evaluator: list[str]
+    doubt: str | None
+
+
 class Coordinator(Protocol):
     async def think(self, agenda: Agenda) -> Thoughts: ...
 
 
 class Reviewer(Protocol):
-    async def review(self, desk: Desk, tree: Tree, nodes: list[Node], diff: str) -> Review | None:
-        """Look for gaming and drift in the diff that these nodes made. None is no opinion."""
+    async def review(self, desk: Desk, tree: Tree, change: Change) -> Review | None:
+        """Look for gaming and drift. None is no opinion."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,11 +81,13 @@ class Casting:
             from sapwood.agents.client import Client
             from sapwood.agents.coordinator import ModelCoordinator
             from sapwood.agents.executor import ModelExecutor
+            from sapwood.agents.review import ModelReviewer
 
             clients = {key: Client(endpoint, books, secrets) for key, endpoint in self.endpoints.items()}
             if models:
-                reviewer = leader = ModelCoordinator(task, clients[_key(models[0])])
-                coordinator = leader if self.coordinator.model else coordinator
+                reviewer = ModelReviewer(task, clients[_key(models[0])])
+            if self.coordinator.model:
+                coordinator = ModelCoordinator(task, clients[_key(self.coordinator)])
             if self.executor.model:
                 executor = ModelExecutor(task, clients[_key(self.executor)])
         thinking, working = self._programs

@@ -47,10 +47,10 @@ def compare(
     arms = plan_arms(_names(policies), _names(models), _names(agents), alphas, without, base_url)
     seeds = range(min(seeds, MAX_RUNS + 1)) if isinstance(seeds, int) else list(dict.fromkeys(seeds))
     cells, state = plan_cells(here, name, _names(tasks), arms, seeds, settings), "finished"
-    with batch(cell.project.repository.root for cell in cells):
+    with batch(cell.project.repository.root for cell in cells) as batch_name:
         work = Comparison(cells, progress or (lambda _: None))
         try:
-            work.run(listener_for(progress, None))
+            work.run(listener_for(progress, None), batch_name)
         except KeyboardInterrupt:
             state = "interrupted"
     found = {"name": name, "state": state, "error": None, "plot": None, **comparison.report(work.rows, work.notes)}

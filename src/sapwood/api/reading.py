@@ -1,6 +1,7 @@
 """Read a run, live or ended."""
 
 from sapwood.api.common import Place, folder_of, opened
+from sapwood.errors import UnreadableRunError
 from sapwood.store.record import Json
 from sapwood.store.runs import Runs
 from sapwood.views import summary as views
@@ -13,9 +14,16 @@ def status(run: str | None = None, *, repo: Place = ".") -> Json:
 
 
 def runs(*, repo: Place = ".") -> list[Json]:
-    """Every run, oldest first, without its nodes."""
-    found = (status(each, repo=repo) for each in Runs.around(folder_of(repo)).ids())
-    return [{name: value for name, value in each.items() if name != "nodes"} for each in found]
+    """Every run, oldest first, without its nodes. One that can't be read has the state `unreadable`."""
+    listed = []
+    for run in Runs.around(folder_of(repo)).ids():
+        try:
+            found = status(run, repo=repo)
+        except UnreadableRunError as error:
+            found = views.unreadable(run, error)
+        del found["nodes"]
+        listed.append(found)
+    return listed
 
 
 def show(node: str, run: str | None = None, *, repo: Place = ".", transcripts: bool = False) -> Json:
@@ -24,7 +32,7 @@ def show(node: str, run: str | None = None, *, repo: Place = ".", transcripts: b
 
     with opened(repo, run) as stored:
         found = views.find_node(stored, node)
-        start, commit = found.start, found.last_commit
-        diff = Repository(stored.root).diff(start, commit) if start and commit else ""
+        change = stored.state.change_of(found)
+        diff = Repository(stored.root).diff(*change) if change else ""
         more = {"transcripts": views.transcripts(stored, found.id)} if transcripts else {}
         return views.node_detail(stored, found.id) | {"diff": diff, **more}

@@ -8,6 +8,7 @@ from sapwood.errors import UsageError
 from sapwood.store import inbox
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun, is_live
+from sapwood.store.state import RunState
 from sapwood.views.summary import find_node
 
 # What each action must be given.
@@ -33,9 +34,14 @@ def steer(
     repo: Place = ".",
     node: str | None = None,
     text: str | None = None,
+    kind: str | None = None,
+    candidate: str | None = None,
     **budget: Any,
 ) -> Json:
-    """`taken` is false while the act waits: for a run that is not live, until it is resumed."""
+    """`taken` is false while the act waits: for a run that is not live, until it is resumed.
+
+    An approval may name the `kind` and `candidate` that `awaiting` showed, and is refused if they are out of date.
+    """
     if action not in ACTIONS:
         raise UsageError(f"There is no action {action!r}. Use {', '.join(ACTIONS)}.")
     if not isinstance(text, str | None) or not isinstance(node, str | None) or len(text or "") > MAX_TEXT:
@@ -49,12 +55,32 @@ def steer(
         }
         live = is_live(stored.folder)
         _check(stored, act, live)
+        if action == "approve":
+            act |= _what_is_approved(stored.state, act["node"], kind, candidate)
+        elif kind or candidate:
+            raise UsageError("Only an approval names a kind or a candidate.")
     if action == "budget":
         act["text"] = ", ".join(f"{name} {limit:g}" for name, limit in act["budget"].items())
     path, deadline = inbox.post(stored.folder, act), time.monotonic() + WAIT_SECONDS
     while live and path.exists() and time.monotonic() < deadline:
         time.sleep(0.03)
-    return {"run": stored.state.id, "action": action, "live": live, "taken": not path.exists()}
+    return {"run": stored.state.id, "action": action, "kind": act.get("kind"), "live": live, "taken": not path.exists()}
+
+
+def _what_is_approved(state: RunState, node: str, kind: str | None, candidate: str | None) -> Json:
+    """The act carries this, so that it can't approve anything else by the time that the run takes it."""
+    if kind not in (None, "idea", "merge"):
+        raise UsageError(f"An approval is of an idea or a merge, not {kind!r}.")
+    waiting = state.steering.awaiting.get(node, "idea")
+    if kind and kind != waiting:
+        raise UsageError(
+            f"Nothing was approved: it is the {waiting} of {node} that waits, not its {kind}. "
+            f"Look at `sapwood show {node}`, then `sapwood steer approve {node} {waiting}`."
+        )
+    tree = state.attempts[node].candidate_tree if waiting == "merge" else None
+    if candidate and candidate != tree:
+        raise UsageError(f"Nothing was approved: the change of {node} is no longer the one that you saw. Look again.")
+    return {"kind": waiting, "candidate": tree}
 
 
 def _limits(stored: StoredRun, budget: Json) -> Json:

@@ -25,7 +25,7 @@ from sapwood.cli.common import (
     task_flag,
     tell,
 )
-from sapwood.text import count, number
+from sapwood.text import number
 from sapwood.views import terminal
 
 
@@ -111,18 +111,12 @@ def runs(as_json: bool) -> None:
 
 
 @cli.command()
+@click.option("--force", is_flag=True, help="Also if it did worse when measured afresh, or now fails the check.")
 @run_flag
 @json_flag
-def apply(run: str | None, as_json: bool) -> None:
+def apply(run: str | None, force: bool, as_json: bool) -> None:
     """Put the winning change into the working tree."""
-
-    def render(found: Any) -> str:
-        if not found["files"]:
-            return "The change is already in place." if found["merged"] else "Nothing merged, so nothing changed."
-        changed = f"Changed {count(len(found['files']), 'file')}, uncommitted. `git diff` shows how."
-        return "\n".join([changed, *(f"  {path}" for path in found["files"]), *found["notes"]])
-
-    show(sapwood.apply(run), as_json, render)
+    show(sapwood.apply(run, force=force), as_json, terminal.applied)
 
 
 @cli.command("eval")

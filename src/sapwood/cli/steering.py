@@ -23,13 +23,16 @@ def steer(action: str, words: tuple[str, ...], under: str | None, as_json: bool,
       guide TEXT          tell every agent this from now on
       veto NODE [WHY]     close a node and all below it
       prioritise NODE     run this idea next
-      approve NODE        let an idea or a merge through, under --approve
+      approve NODE KIND   let its idea or its merge through, under --approve
       pause, continue     start no new work, and start again
       budget --usd N      set new totals
     """
     action = action.lower().replace("prioritize", "prioritise")
     if action in ("veto", "prioritise", "approve") and words:
         under, words = words[0], words[1:]
+    if action == "approve" and words and words[0].lower() in ("idea", "merge"):
+        settings["kind"] = words[0].lower()
+        words = words[1:]
     show(sapwood.steer(action, node=under, text=" ".join(words), **settings), as_json, _receipt)
 
 
@@ -45,6 +48,8 @@ def stop(run: str | None, as_json: bool) -> None:
 
 
 def _receipt(found: Any) -> str:
+    if found["taken"] and found["kind"]:
+        return f"Run {found['run']} has taken your approval of the {found['kind']}."
     if found["taken"]:
         return f"Run {found['run']} has taken it."
     return f"It waits for run {found['run']}, which is {'busy measuring' if found['live'] else 'not live: resume it'}."

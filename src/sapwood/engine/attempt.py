@@ -8,7 +8,7 @@ from sapwood.agents.roles import BudgetSpentError, Feedback, RefusedError, Repor
 from sapwood.engine.desk import WorkspaceDesk, evidence_of
 from sapwood.engine.session import Session
 from sapwood.lab.evaluator import Reading
-from sapwood.lab.pool import off_loop
+from sapwood.lab.threads import off_loop
 from sapwood.lab.workspace import ForbiddenChangeError, RefusedChangeError, Workspace
 from sapwood.search.tree import Node, Round
 from sapwood.text import clip, count, line, number, some
@@ -39,6 +39,8 @@ async def run_attempt(session: Session, node: Node) -> None:
         else:
             report = await bench.finish(report)
     best = None if report.failure else bench.best()
+    if report.failure or not node.rounds:
+        await session.scorer.require_working_trunk(node.id)
     unchanged = NO_CHANGE + f" Left out: {line(some(bench.left_out), 300)}." * bool(bench.left_out)
     failure = report.failure or (node.rounds[-1].failure if node.rounds else unchanged)
     session.journal.emit(
@@ -63,12 +65,14 @@ async def _choose_start(session: Session, node: Node) -> None:
     reading = None if start == trunk else await session.scorer.dev(node.id, start, attempt.seed)
     if reading is None or reading.failure:
         start, reading = trunk, await session.scorer.trusted(node.id, trunk, "dev", attempt.seed)
-    session.journal.emit("started", node=node.id, start=start, start_dev=reading.score, stacked=start != trunk)
+    session.journal.emit(
+        "started", node=node.id, start=start, start_dev=reading.score, stacked=start != trunk, trunk=trunk
+    )
 
 
 class AttemptBench(WorkspaceDesk):
     def __init__(self, session: Session, workspace: Workspace, node: Node) -> None:
-        super().__init__(session, workspace, session.task.executor.timeout)
+        super().__init__(session, workspace, session.task.executor.timeout, f"node {node.id}")
         self.tree = session.tree
         self.node = node
         self.left_out: list[str] = []

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sapwood.engine.clean_refs import Refs
 from sapwood.errors import UsageError
+from sapwood.lab.git import Repository
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.store.record import FILE, Json, Record
 from sapwood.store.runs import BATCH, SCRATCH, STATE_FOLDER, Runs, is_live, owning, pick
@@ -75,6 +76,8 @@ def sweep(root: Path, runs: list[Found], chosen: set[Found], *, branches: bool, 
     gone, left, fates = [], [], []
     for path in _leftovers(root):
         free(path, "leftover")
+        if not dry_run and path.name.startswith((SCRATCH, BATCH)):
+            Repository(path.parents[1]).release(path.name)
     for run in runs:
         plan = run.refs.plan(run.id, _trunks(run), winners=branches) if run in chosen else []
         if run in chosen and (not run.recorded or free(run.folder, "run", run.folder)):

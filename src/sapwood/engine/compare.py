@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
+from sapwood.agents.allowance import Allowance
 from sapwood.agents.team import Casting
 from sapwood.engine import lifecycle
 from sapwood.engine.compare_plan import Cell
@@ -46,8 +47,15 @@ class Comparison:
     def rows(self) -> list[Json]:
         return [row for _, row in self._cells]
 
-    def run(self, listener: Listener) -> None:
+    def run(self, listener: Listener, batch_name: str) -> None:
         """Raises KeyboardInterrupt on a signal. A run that fails is noted in its row, and the rest go on."""
+        repositories = {cell.task: cell.project.repository for cell, _ in self._cells}
+        with ExitStack() as stack:
+            for task, repository in repositories.items():
+                stack.enter_context(repository.keeping(batch_name, self._baselines[task]))
+            self._run_unfinished(listener)
+
+    def _run_unfinished(self, listener: Listener) -> None:
         left = [(cell, row) for cell, row in self._cells if row["state"] != "finished"]
         self._tell(f"{count(len(self._cells), 'run')} in all, {len(left):,} to do.")
         self._check([cell for cell, _ in left])
@@ -112,11 +120,11 @@ class Comparison:
             raise UsageError(f"{cell.task}: {error}") from None
 
 
-def advance(cell: Cell, listener: Listener, baseline: str) -> StoredRun:
+def advance(cell: Cell, listener: Listener, baseline: str, shared: Allowance | None = None) -> StoredRun:
     """Start the cell's run, or go on with it."""
     if _exists(cell):
-        return lifecycle.resume(_runs(cell), cell.run, {}, listener)
-    return lifecycle.start(cell.project, listener, cell.run, baseline)
+        return lifecycle.resume(_runs(cell), cell.run, {}, listener, shared)
+    return lifecycle.start(cell.project, listener, cell.run, baseline, shared)
 
 
 def _runs(cell: Cell) -> Runs:

@@ -2,15 +2,18 @@
 
 import asyncio
 import math
+import posixpath
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from sapwood.agents.roles import BudgetSpentError
-from sapwood.engine.desk import WorkspaceDesk
-from sapwood.engine.scorer import CandidateFailedError
+from sapwood.agents.roles import BudgetSpentError, Change
+from sapwood.engine import savings
+from sapwood.engine.desk import WorkspaceDesk, evidence_of
 from sapwood.engine.session import Session
-from sapwood.lab.pool import off_loop
+from sapwood.engine.side_by_side import CandidateFailedError, compare
+from sapwood.lab.evaluator import Reading
+from sapwood.lab.threads import off_loop
 from sapwood.search.tree import Node
 from sapwood.text import clip, line
 
@@ -60,6 +63,7 @@ class Judge:
         if tree in (state.trunk_tree, state.baseline_tree) or tree in state.judged:
             twin = state.judged.get(tree, "the baseline")
             return self.close(node, "done", reason=f"The same code as {twin}, so it gets no second chance.")
+        session.journal.emit("challenged", node=node.id, commit=candidate, tree=tree)
         reading = await scorer.dev(node.id, candidate, attempt.seed)
         if reading.score is None:
             return self._redo(node, "It fails together with a change that merged meanwhile.")
@@ -72,21 +76,29 @@ class Judge:
             if session.tree.sign * (reading.score - trunk) > 0:
                 reason = UNDER_MIN_GAIN if session.task.gate.min_gain else UNDER_MEAN
             return self.close(node, "done", reason=reason)
+        if refusal := await self._check_saving(node, candidate, trunk, reading.score):
+            return self.close(node, "pruned", reason=refusal, candidate_tree=tree)
         if not await self._trial(node, candidate):
             return self.close(node, "done", reason=NOT_CONFIRMED, candidate_tree=tree)
         if not attempt.review or attempt.review["tree"] != tree:
-            await self._review(node, candidate)
+            await self._review(node, candidate, trunk, reading)
         if attempt.review and not attempt.review["approved"]:
             reason = f"The review refused it: {attempt.review['reason']}"
             return self.close(node, "pruned", reason=reason, candidate_tree=tree)
-        if session.task.search.approve in ("merges", "both") and (node.id, "merge") not in state.steering.approved:
-            session.journal.emit("awaiting", node=node.id, what="merge")
-            while (node.id, "merge") not in state.steering.approved:
-                if state.steering.stopping:
-                    raise BudgetSpentError("stopped")
-                await asyncio.sleep(0.1)
+        if session.task.search.approve in ("merges", "both"):
+            await self._wait_for_approval(node, tree)
+        await session.pool.site.stills.require_unchanged(now=True)
         moved = {} if candidate == node.commit else {"start": state.trunk, "start_dev": trunk}
         return self.close(node, "merged", commit=candidate, dev=reading.score, candidate_tree=tree, **moved)
+
+    async def _wait_for_approval(self, node: Node, tree: str) -> None:
+        steering = self._session.state.steering
+        if not steering.allows_merge(node.id, tree):
+            self._session.journal.emit("awaiting", node=node.id, what="merge")
+        while not steering.allows_merge(node.id, tree):
+            if steering.stopping:
+                raise BudgetSpentError("stopped")
+            await asyncio.sleep(0.1)
 
     async def _with_or_without_parent(self, node: Node, stacked: str) -> str:
         """A gain made on a parent that did harm may be worth more alone."""
@@ -110,28 +122,57 @@ class Judge:
         rivals = sum((state.attempts[each.id].judged_at or 0) > began for each in state.merged)
         return rivals == 1 or state.steering.stopping or state.ledger.out_of_attempts()
 
+    async def _check_saving(self, node: Node, candidate: str, trunk_dev: float, dev: float) -> str | None:
+        """Why its claimed saving of time is refused, if it is. This uses dev alone, so agents may be told."""
+        session = self._session
+        try:
+            saving = await savings.measure_saving(session, node, candidate, "dev")
+        except CandidateFailedError as error:
+            return error.reading.failure
+        refused = savings.is_false(saving)
+        doubt = savings.doubt_of(session, saving, trunk_dev, dev)
+        if doubt != session.state.attempts[node.id].doubt or refused:
+            session.journal.emit("doubted", node=node.id, doubt=doubt, refused=refused)
+        if saving and refused:
+            return f"{savings.explain(saving)}, so it may be forged: work that moves past the clock is no gain."
+        return None
+
     async def _trial(self, node: Node, candidate: str) -> bool:
         session, state, split = self._session, self._session.state, self._session.task.evaluate.gate_split
         looks = partial(session.scorer.gate.trial, split, state.trunk_tree, session.repository.tree_of(candidate))
         try:
-            verdict, scores = await session.scorer.compare(node.id, looks, split, state.trunk, candidate, "trial")
+            verdict, scores = await compare(session, node.id, looks, split, state.trunk, candidate, "trial")
             evidence = {**asdict(verdict), "scores": scores}
+            saving = await savings.measure_saving(session, node, candidate, split) if verdict.merge else None
+            if saving and savings.is_false(saving):
+                evidence |= {"merge": False, "note": f"{savings.explain(saving)}."}
         except CandidateFailedError as error:
             evidence = {"merge": False, "note": error.reading.failure, "log": clip(error.reading.log, 3000)}
         session.journal.emit("gated", node=node.id, evidence={"split": split, **evidence})
         return bool(evidence["merge"])
 
-    async def _review(self, node: Node, candidate: str) -> None:
+    async def _review(self, node: Node, candidate: str, trunk_dev: float, reading: Reading) -> None:
         session, state, repository = self._session, self._session.state, self._session.repository
         if not (reviewer := session.team.reviewer):
             return
         nodes = [node]
         while state.attempts[nodes[0].id].stacked and nodes[0].parent in state.attempts:
             nodes.insert(0, session.tree[nodes[0].parent])
-        diff = await off_loop(lambda: repository.diff(repository.merge_base(state.trunk, candidate), candidate))
+        site = session.pool.site
+        assert reading.score is not None
+        change = Change(
+            nodes=nodes,
+            diff=site.secrets.redact(await off_loop(lambda: repository.diff(state.trunk, candidate))),
+            replaces_trunk=await off_loop(lambda: repository.merge_base(state.trunk, candidate)) != state.trunk,
+            trunk_dev=trunk_dev,
+            dev=reading.score,
+            dev_log=evidence_of(reading),
+            evaluator=[posixpath.relpath(f"/{path}", f"/{site.rules.folder}") for path in site.rules.scoring],
+            doubt=state.attempts[node.id].doubt,
+        )
         async with session.pool.workspace(candidate) as workspace:
-            desk = WorkspaceDesk(session, workspace, session.task.coordinator.timeout)
-            review = await reviewer.review(desk, session.tree, nodes, session.pool.site.secrets.redact(diff))
+            desk = WorkspaceDesk(session, workspace, session.task.coordinator.timeout, f"the reviewer of {node.id}")
+            review = await reviewer.review(desk, session.tree, change)
         if review:
             session.journal.emit(
                 "reviewed", node=node.id, review=asdict(review) | {"tree": repository.tree_of(candidate)}

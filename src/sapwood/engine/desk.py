@@ -10,16 +10,23 @@ from sapwood.agents.roles import Printed, RefusedError
 from sapwood.agents.skills.shelf import SCHEME
 from sapwood.engine.session import Session
 from sapwood.lab.evaluator import Reading
-from sapwood.lab.scores import plain
+from sapwood.lab.output import excerpt
+from sapwood.lab.shortage import require_room
+from sapwood.lab.turns import purpose
 from sapwood.lab.workspace import Workspace
 from sapwood.search.tree import Node
+from sapwood.store.record import OUTDATED
+from sapwood.text import duration, line
 
 MAX_READ_BYTES = 20_000_000
 MAX_COMMAND_BYTES = 120_000
+# Of each stream. A command agent's whole reply must fit in the last two thirds.
+PRINTED_CHARACTERS = 9_000_000
 
 
 class WorkspaceDesk:
-    def __init__(self, session: Session, workspace: Workspace, timeout: float) -> None:
+    def __init__(self, session: Session, workspace: Workspace, timeout: float, owner: str = "an agent") -> None:
+        self._owner = owner
         self.skills = session.skills
         self._session = session
         self._workspace = workspace
@@ -59,23 +66,32 @@ class WorkspaceDesk:
     ) -> Printed:
         if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
             raise RefusedError("the command is too long or holds a NUL. Write it to a file, and run that.")
-        async with self._session.machines.shared(), during or nullcontext():
-            outcome = await self._workspace.run(command, timeout=self._timeout, stdin=stdin, **jail)
+        # A coding agent's command line is ours, and says nothing to the user.
+        quoted = "" if during else f" `{line(self._site.secrets.redact(command), 60)}`"
+        with purpose(f"the command{quoted} of {self._owner}"):
+            async with self._session.machines.shared(), during or nullcontext():
+                outcome = await self._workspace.run(command, timeout=self._timeout, stdin=stdin, holdable=True, **jail)
+        await self._site.stills.require_no_new_files()
         trouble = outcome.stopped or (f"exited with code {outcome.code}" if outcome.code else None)
         if trouble:
-            self._session.evaluator.check_disk()
-        stdout, stderr = (self._site.secrets.redact(plain(text)) for text in (outcome.stdout, outcome.stderr))
-        return Printed(stdout, stderr, outcome.code, trouble)
+            require_room(self._workspace.root)
+        stdout = excerpt(outcome.out, PRINTED_CHARACTERS, self._site.secrets)
+        stderr = excerpt(outcome.err, PRINTED_CHARACTERS, self._site.secrets)
+        if outcome.paused_seconds and not during:
+            paused = duration(outcome.paused_seconds)
+            stderr += f"\n[Held still for {paused} beside a timed evaluation, which adds to any wall-clock time.]\n"
+        return Printed(stdout, stderr, outcome.code, trouble, outcome.killed)
 
     def dev_log(self, node: Node) -> str:
         commit = node.last_commit
         tree, record = commit and self._site.repository.tree_of(commit), self._session.journal.record
-        stored = tree and (record.measurement(tree, "dev") or record.measurement(tree, "check"))
+        splits = ("dev", "check", f"{OUTDATED}dev")
+        stored = tree and next(filter(None, (record.measurement(tree, split) for split in splits)), None)
         return evidence_of(Reading.from_json(stored)) if stored else ""
 
     def diff(self, node: Node) -> str:
-        commit = node.last_commit
-        return self._site.repository.diff(node.start, commit) if node.start and commit else ""
+        change = self._session.state.change_of(node)
+        return self._site.repository.diff(*change) if change else ""
 
     def _lent(self) -> list[str]:
         return [path for path in self._site.layout.borrowed if path.startswith(self._prefix)]

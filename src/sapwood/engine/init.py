@@ -16,8 +16,9 @@ from sapwood.engine.project import project_in
 from sapwood.engine.standalone import baseline_reading, scratch_pool
 from sapwood.errors import UsageError
 from sapwood.lab.checkout import check_patterns
-from sapwood.lab.evaluator import Reading, output_of
+from sapwood.lab.evaluator import Reading
 from sapwood.lab.git import Repository, paths_in
+from sapwood.lab.output import log_of
 from sapwood.lab.site import Project
 from sapwood.search.budget import Limits
 from sapwood.task.files import FileRules, is_junk
@@ -207,7 +208,8 @@ async def _outputs_of(command: str, project: Project) -> dict[str, bytes]:
     async with scratch_pool(project) as pool, pool.workspace(pool.site.baseline, held_out=True) as workspace:
         outcome = await workspace.run(command, timeout=project.task.evaluate.timeout)
         if outcome.stopped or outcome.code:
-            raise UsageError(f"The draft's split command failed:\n{clip(output_of(outcome), 2000)}")
+            log = log_of(outcome, 2000, pool.site.secrets)
+            raise UsageError(f"The draft's split command failed:\n{clip(log, 2000)}")
         written = (path for path in workspace.new_files() if path.startswith(inside) and workspace.is_plain_file(path))
         return {path.removeprefix(inside): (workspace.root / path).read_bytes() for path in written}
 

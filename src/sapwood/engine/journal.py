@@ -1,6 +1,7 @@
 """The one way in which a live run changes: an event is stored, folded into the state, and announced."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,9 +20,11 @@ class Journal:
         self.state = fold(record)
         self._listener = listener
         self._written = asyncio.Event()
+        self.last_progress = time.monotonic()
         record.set_clock(running=True)
 
     def emit(self, kind: str, /, **data: Any) -> None:
+        self.last_progress = time.monotonic()
         self.record.add_event(kind, data)
         self.state.apply(self.record.seconds, kind, data)
         self._written.set()
@@ -41,6 +44,7 @@ class Journal:
         return self.record.add_spend(role, node, spend, replacing=replacing[0] if replacing else None)
 
     def add_message(self, conversation: str, node: str, message: Json) -> None:
+        self.last_progress = time.monotonic()
         self.record.add_message(conversation, node, message)
         self._written.set()
 

@@ -5,25 +5,29 @@ import signal
 import sqlite3
 import threading
 from collections.abc import Mapping
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sapwood.agents.allowance import Allowance
 from sapwood.agents.skills import retrieval
 from sapwood.agents.skills.shelf import Shelf
 from sapwood.agents.team import Casting
 from sapwood.agents.tune import has_constants
+from sapwood.engine.activity import reporting_activity
 from sapwood.engine.desk import WorkspaceDesk
 from sapwood.engine.journal import Journal, Listener
 from sapwood.engine.loop import Search
-from sapwood.engine.measuring import measure_baseline, measure_gain
+from sapwood.engine.measuring import measure_afresh, measure_baseline, measure_gain
 from sapwood.engine.meter import Meter
 from sapwood.engine.project import stored_project
 from sapwood.engine.scorer import Scorer
 from sapwood.engine.scout import Scout
 from sapwood.engine.session import Session, build_policy
+from sapwood.engine.stopping import StoppedError, cut_off_when, is_stuck_after_stop, stop_has_waited
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.checkout import check_patterns, commit_checkout
 from sapwood.lab.evaluator import Evaluator
@@ -31,14 +35,33 @@ from sapwood.lab.folder import discard
 from sapwood.lab.pool import Pool
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.lab.site import Project, open_site
+from sapwood.lab.stills import ChangedFilesError
 from sapwood.search.tree import Tree
 from sapwood.store import inbox
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs, StoredRun, owning
+from sapwood.store.state import fold
 from sapwood.text import some
 
+# Times in a row that the ignored files may change, with no attempt ending in between.
+MAX_FRESH_STARTS = 3
 
-def start(project: Project, listener: Listener | None, name: str | None = None, baseline: str = "") -> StoredRun:
+
+@dataclass(frozen=True)
+class _Parts:
+    project: Project
+    casting: Casting
+    shared: Allowance | None
+
+
+def start(
+    project: Project,
+    listener: Listener | None,
+    name: str | None = None,
+    baseline: str = "",
+    shared: Allowance | None = None,
+) -> StoredRun:
+    """`shared` is a budget that this run has in common with others."""
     repository = project.repository
     casting = Casting(project.task)
     runs = Runs(repository.root)
@@ -49,14 +72,24 @@ def start(project: Project, listener: Listener | None, name: str | None = None, 
     facts = {"task": project.task.model_dump(), "folder": project.folder, "task_file": project.task_file}
     folder = runs.create({**facts, "baseline": baseline, "baseline_tree": repository.tree_of(baseline)}, name)
     with owning(folder):
+        repository.keep(baseline, folder.name)
         try:
-            return _drive(folder, project, casting, listener)
+            return _drive(folder, _Parts(project, casting, shared), listener)
         except UsageError:
-            remove(str(folder))
+            if not _has_begun_searching(folder):
+                remove(str(folder))
+                repository.release(folder.name)
             raise
 
 
-def resume(runs: Runs, run: str | None, settings: Mapping[str, Any], listener: Listener | None) -> StoredRun:
+def _has_begun_searching(folder: Path) -> bool:
+    with closing(Record(folder)) as record:
+        return len(fold(record).tree.nodes) > 1
+
+
+def resume(
+    runs: Runs, run: str | None, settings: Mapping[str, Any], listener: Listener | None, shared: Allowance | None = None
+) -> StoredRun:
     folder = runs.find(run)
     with owning(folder):
         # A stop, pause or budget that came too late was meant for the process before this one.
@@ -64,17 +97,20 @@ def resume(runs: Runs, run: str | None, settings: Mapping[str, Any], listener: L
             if act["action"] in ("stop", "pause", "budget"):
                 path.unlink()
         with closing(Record(folder)) as record:
+            record.verify()
             project = stored_project(runs.root, record, settings)
-        return _drive(folder, project, Casting(project.task), listener)
+        return _drive(folder, _Parts(project, Casting(project.task), shared), listener)
 
 
-def _drive(folder: Path, project: Project, casting: Casting, listener: Listener | None) -> StoredRun:
+def _drive(folder: Path, parts: _Parts, listener: Listener | None) -> StoredRun:
     journal = Journal(Record(folder), listener)
     ending: tuple[str, str, str | None] = ("interrupted", "interrupted", None)
     try:
-        ending = ("finished", asyncio.run(_live(folder, project, casting, journal)), None)
+        ending = ("finished", asyncio.run(_live(parts, journal)), None)
     except (asyncio.CancelledError, KeyboardInterrupt):
         pass
+    except StoppedError:
+        ending = ("interrupted", "stopped", None)
     except (OutageError, OSError, sqlite3.OperationalError) as error:
         ending = ("failed", "error", _plainly(error))
     except BaseException:
@@ -84,6 +120,7 @@ def _drive(folder: Path, project: Project, casting: Casting, listener: Listener 
         # This also makes room, on a full disk, to record how the run ended.
         discard(folder / "work")
     state, stop_reason, error_text = ending
+    journal.record.set_clock(running=False)
     with suppress(sqlite3.OperationalError):
         journal.emit("ended", state=state, stop_reason=stop_reason, error=error_text)
         journal.record.commit()
@@ -98,8 +135,8 @@ def _plainly(error: Exception) -> str:
     return str(error)
 
 
-async def _live(folder: Path, project: Project, casting: Casting, journal: Journal) -> str:
-    work = asyncio.create_task(_search(folder, project, casting, journal))
+async def _live(parts: _Parts, journal: Journal) -> str:
+    work = asyncio.create_task(_search_on_steady_files(parts, journal))
     if threading.current_thread() is threading.main_thread():
         # nohup asks that a hang-up be ignored.
         hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN)
@@ -115,42 +152,81 @@ async def _live(folder: Path, project: Project, casting: Casting, journal: Journ
         committing.cancel()
 
 
-async def _search(folder: Path, project: Project, casting: Casting, journal: Journal) -> str:
-    session = await _open_session(folder, project, casting, journal)
-    with closing(session.machines), closing(Scout(session)) as scout:
-        if journal.state.tree.root.dev is None:
-            await _check_task(session, casting)
-            if session.team.researcher:
-                await scout.open()
-            journal.note("Measuring the baseline")
-            await measure_baseline(session)
+async def _search_on_steady_files(parts: _Parts, journal: Journal) -> str:
+    """When ignored files change under the run, it goes on as after a resume, which measures afresh."""
+    finished_at_changes: list[int] = []
+    while True:
+        try:
+            return await _search(parts, journal, is_first=not finished_at_changes)
+        except ChangedFilesError:
+            finished_at_changes.append(len(journal.state.tree.finished))
+            if finished_at_changes.count(finished_at_changes[-1]) >= MAX_FRESH_STARTS:
+                raise
+
+
+async def _search(parts: _Parts, journal: Journal, *, is_first: bool) -> str:
+    state = journal.state
+    async with AsyncExitStack() as stack:
+        async with cut_off_when(partial(stop_has_waited, journal)):
+            session = await _open_session(parts, journal, is_first=is_first)
+            stack.callback(session.machines.close)
+            scout = stack.enter_context(closing(Scout(session)))
+            await stack.enter_async_context(reporting_activity(session))
+            if state.tree.root.dev is None:
+                await _check_task(session, parts.casting)
+                if session.team.researcher:
+                    await scout.open()
+                journal.note("Measuring the baseline")
+                await measure_baseline(session)
+            elif state.scores_outdated:
+                await measure_afresh(session)
         await session.move_branch()
-        stop_reason = await Search(session, scout).run()
-        await scout.catch_up(before_ideas=False)
-        if journal.state.result is None:
-            await measure_gain(session)
+        try:
+            async with cut_off_when(partial(is_stuck_after_stop, session)):
+                stop_reason = await Search(session, scout).run()
+        except StoppedError:
+            stop_reason = "stopped"
+            journal.note("Some work was stuck, so it is left for `sapwood resume`.")
+        async with cut_off_when(partial(stop_has_waited, journal)):
+            await scout.catch_up(before_ideas=False)
+            if state.result is None or state.result_outdated:
+                await measure_gain(session)
         await session.move_branch()
     return stop_reason
 
 
-async def _open_session(folder: Path, project: Project, casting: Casting, journal: Journal) -> Session:
+async def _open_session(parts: _Parts, journal: Journal, *, is_first: bool) -> Session:
+    project, folder = parts.project, journal.record.folder
     task, state = project.task, journal.state
     if not project.repository.resolve(state.trunk):
         raise UsageError(f"This run's commits are no longer in {project.repository.root}, so it can't go on.")
     # A wrong name is refused now, not after the baseline.
     build_policy(task, Tree("", maximize=True, baseline=0))
     discard(folder / "work")
-    site = await open_site(project, state.baseline, folder / "work")
-    journal.emit("session", task=task.model_dump(), sandbox=site.sandbox.name, began=datetime.now(UTC).isoformat())
-    if task.search.skills and state.tree.root.dev is None:
+    site = await open_site(project, state.baseline, folder / "work", hold_still=True)
+    if is_first:
+        began = datetime.now(UTC).isoformat()
+        journal.emit("session", task=task.model_dump(), sandbox=site.sandbox.name, began=began)
+    _note_what_is_lent(journal, site.stills.digests)
+    if task.search.skills and state.tree.root.dev is None and is_first:
         outside = (*site.layout.hidden_outside, *site.jail.deny)
         retrieval.stock(folder, site.repository, site.rules, state.baseline, outside, site.secrets, journal.note)
     skills = retrieval.shelf_of(folder) if task.search.skills else Shelf()
     pool, machines = Pool(site, folder / "work"), site.machines
-    evaluator = Evaluator(pool, state.baseline)
-    scorer = Scorer(task, journal, evaluator, project.repository, machines)
-    meter = Meter(journal, machines, task.search.parallel)
-    return Session(task, journal, pool, evaluator, machines, scorer, meter, casting.team(meter, site.secrets), skills)
+    meter = Meter(journal, machines, task.search.parallel, parts.shared)
+    scorer = Scorer(journal, site, Evaluator(pool, state.baseline), meter)
+    return Session(task, journal, pool, machines, scorer, meter, parts.casting.team(meter, site.secrets), skills)
+
+
+def _note_what_is_lent(journal: Journal, digests: dict[str, str]) -> None:
+    """Scores compare only if they were measured on the same ignored files."""
+    before = journal.state.lent
+    if before == digests:
+        return
+    changed = [] if before is None else sorted({path for path, _ in before.items() ^ digests.items()})
+    if changed:
+        journal.record.outdate_measurements()
+    journal.emit("lent", digests=digests, changed=changed)
 
 
 async def _check_task(session: Session, casting: Casting) -> None:

@@ -143,6 +143,9 @@ class Search:
         steering = self.state.steering
         if self._limit_reached() or steering.paused or "idea" in steering.awaiting.values():
             return None
+        # What is left of the budget goes to the work that has begun.
+        if self._workers and self.session.meter.allowance.waiting:
+            return None
         steering.first = [node for node in steering.first if node in self.tree.pending]
         return Try(steering.first[0], "stack") if steering.first else self.policy.ask(self.observe())
 
@@ -158,7 +161,7 @@ class Search:
             self._reflection = job
 
     def _launch(self, node: Node, base: Start) -> None:
-        if self.task.search.approve in ("ideas", "both") and (node.id, "idea") not in self.state.steering.approved:
+        if self.task.search.approve in ("ideas", "both") and node.id not in self.state.steering.approved_ideas:
             self.journal.emit("awaiting", node=node.id, what="idea")
             return
         self.journal.emit("dispatched", node=node.id, seed=self.session.scorer.dev_seed(), base=base)

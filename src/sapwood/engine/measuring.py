@@ -8,11 +8,14 @@ from statistics import mean
 
 from sapwood.agents.roles import BudgetSpentError
 from sapwood.engine.diagnosis import explain_baseline
-from sapwood.engine.scorer import CandidateFailedError, FailedReadingError
+from sapwood.engine.scorer import FailedReadingError
 from sapwood.engine.session import Session
+from sapwood.engine.side_by_side import CandidateFailedError, compare
 from sapwood.errors import UsageError
+from sapwood.lab.threads import off_loop
 from sapwood.search.gate import Estimate, Look, Sample
-from sapwood.search.tree import ROOT
+from sapwood.search.tree import ROOT, Node, Round
+from sapwood.store.record import Json
 from sapwood.text import count, duration
 
 # The rest of the baseline, one round, the shortest trial and the final pair.
@@ -47,13 +50,46 @@ async def measure_baseline(session: Session) -> None:
     session.journal.emit("baseline", dev=dev)
 
 
+async def measure_afresh(session: Session) -> None:
+    """After the data has changed: each score that later ones will be compared with."""
+    scorer, state = session.scorer, session.state
+    if session.task.evaluate.check:
+        await scorer.trusted(ROOT, state.baseline, "check", scorer.seed("check"))
+    readings = [
+        await scorer.trusted(ROOT, state.baseline, split, scorer.seed(f"baseline/{split}/{repeat}"))
+        for split in session.task.evaluate.search_splits
+        for repeat in (0, 1)
+    ]
+    scorer.update_noise()
+    for node in (*state.merged[-1:], *session.tree.running.values()):
+        if node.start:
+            await _rescore(session, node, node.start)
+    session.journal.emit("baseline", dev=readings[0].score)
+
+
+async def _rescore(session: Session, node: Node, start: str) -> None:
+    scorer, seed = session.scorer, session.state.attempts[node.id].seed
+    scores: Json = {"start_dev": (await scorer.trusted(node.id, start, "dev", seed)).score}
+    rounds = list(node.rounds)
+    if node.status == "merged" and node.commit:
+        scores["dev"] = (await scorer.trusted(node.id, node.commit, "dev", seed)).score
+    else:
+        for number, each in enumerate(rounds):
+            if each.commit:
+                reading = await scorer.dev(node.id, each.commit, seed)
+                rounds[number] = Round(each.commit, reading.score, reading.failure)
+                if each.commit == node.commit:
+                    scores |= {"dev": reading.score, "reason": reading.failure}
+    session.journal.emit("rescored", node=node.id, rounds=[asdict(each) for each in rounds], **scores)
+
+
 async def measure_gain(session: Session) -> None:
     evaluate = session.task.evaluate
     session.scorer.finishing = True
     try:
         await _measure_gain(session, evaluate.report_split, None)
     except FailedReadingError as error:
-        if not evaluate.final:
+        if not evaluate.final or "final" in session.scorer.habits:
             raise
         # The final command stays sealed until now, so a mistake in it could not be found earlier.
         warning = f"The final command fails on the baseline too, so it was not used. {error.reading.failure}"
@@ -73,10 +109,13 @@ async def _measure_gain(session: Session, split: str, warning: str | None) -> No
 
     gain, means = None, {}
     try:
-        estimate, scores = await scorer.compare(ROOT, looks, split, state.baseline, state.trunk, "final")
+        estimate, scores = await compare(session, ROOT, looks, split, state.baseline, state.trunk, "final")
         gain, means = asdict(estimate), {side: mean(values) for side, values in scores.items() if values}
     except CandidateFailedError as error:
         warning = f"The best commit failed when measured afresh, so no gain is claimed. {error.reading.failure}"
+    stills = session.pool.site.stills
+    await stills.require_unchanged(now=True)
+    changed_since = await off_loop(stills.changed_in_checkout)
     session.journal.emit(
         "measured",
         split=split,
@@ -84,4 +123,5 @@ async def _measure_gain(session: Session, split: str, warning: str | None) -> No
         baseline=means.get("trunk"),
         best=means.get("candidate"),
         warning=warning,
+        changed_since=changed_since,
     )

@@ -1,29 +1,41 @@
 """The agents' books: transcripts, and a budget that is checked before each request."""
 
+import math
 import uuid
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from sapwood.agents.roles import BudgetSpentError
+from sapwood.agents.allowance import RESOURCES, Allowance, Amounts, Ticket
+from sapwood.agents.roles import BudgetSpentError, Quote
 from sapwood.engine.journal import Journal
 from sapwood.lab.machines import Machines
+from sapwood.lab.turns import purpose
 from sapwood.search.budget import Spend
 
-# The most of a limit that is kept back so that finished attempts can still be reviewed.
-REVIEW_SHARE = 0.15
+# The most of a limit that is kept back so that finished attempts can still be reviewed: for all, and for one.
+REVIEWS_SHARE = 0.15
+ONE_REVIEW_SHARE = 0.25
+# How far a review of work that is already paid for may pass a limit.
+REVIEW_OVERDRAFT = 0.04
 
 
 class Meter:
-    def __init__(self, journal: Journal, machines: Machines, workers: int) -> None:
+    """`shared` is a second budget, which this run has in common with others."""
+
+    def __init__(self, journal: Journal, machines: Machines, workers: int, shared: Allowance | None = None) -> None:
         self.journal = journal
         self.facts = journal.state.facts
+        self.allowance = Allowance(self._left, workers)
+        self._shared = shared
         self._machines = machines
         self._workers = workers
         self._reserved: dict[int, Spend] = {}
         # Each model role's latest request, which is the best guess at its next.
         self._latest: dict[str, Spend] = {}
-        self._largest = Spend()
+        # By how much a call that could not be limited has passed each limit.
+        self._overshoot = dict.fromkeys(RESOURCES, 0.0)
 
     def open(self, role: str, node: str, name: str | None = None) -> "Account":
         return Account(self, role, node, f"{role}/{node}/{name or uuid.uuid4().hex[:12]}")
@@ -34,26 +46,62 @@ class Meter:
     def note(self, message: str) -> None:
         self.journal.note(message)
 
-    def computing(self) -> AbstractAsyncContextManager[None]:
-        return self._machines.shared()
+    @asynccontextmanager
+    async def computing(self) -> AsyncIterator[None]:
+        with purpose("a model on this machine"):
+            async with self._machines.shared():
+                yield
 
     def short_of(self, role: str, estimate: Spend | None = None) -> str | None:
         """The limit that leaves no room for this role's next request."""
-        ledger, estimate = self.journal.state.ledger, estimate or Spend()
+        estimate = estimate or Spend()
         if role == "reviewer" and not estimate.tokens:
             return None
-        wanted = {}
-        for name in ("tokens", "usd"):
-            request = max(getattr(each, name) for each in (estimate, self._latest.get(role, estimate)))
+        if role in self._latest:
+            usual = {name: getattr(self._latest[role], name) for name in RESOURCES}
+        else:
+            usual = self.allowance.dearest_call.get(role, {})
+        left = self._left(role)
+        for name in RESOURCES:
+            if left[name] <= 0 or max(getattr(estimate, name), usual.get(name, 0.0)) > left[name]:
+                return name
+        return None
+
+    def _left(self, role: str) -> Amounts:
+        ledger = self.journal.state.ledger
+        left = {}
+        for name in RESOURCES:
+            limit = getattr(ledger.limits, name) or 0
+            left[name] = ledger.left(name) - ledger.kept(name)
             if role == "reviewer":
-                # Paid-for work gets its review within the overshoot that the workers are allowed anyway.
-                wanted[name] = request - max(getattr(self._largest, name), request) * self._workers
-            else:
-                review = max((getattr(each, name) for each in self._latest.values()), default=0)
-                wanted[name] = request + min(review * self._workers, (getattr(ledger.limits, name) or 0) * REVIEW_SHARE)
+                left[name] += self._overshoot[name] + limit * REVIEW_OVERDRAFT
+            elif role != "evaluator":
                 # Scoring and gating an attempt takes about half as much as the final measurement.
-                wanted[name] += ledger.kept(name) / 2
-        return ledger.short_of(wanted["tokens"], wanted["usd"])
+                left[name] -= self._kept_for_reviews(name, limit) + ledger.kept(name) / 2
+        return left
+
+    def _kept_for_reviews(self, name: str, limit: float) -> float:
+        known = [self._latest["reviewer"]] if "reviewer" in self._latest else self._latest.values()
+        review: float = max((getattr(each, name) for each in known), default=0.0)
+        return max(min(review, limit * ONE_REVIEW_SHARE), min(review * self._workers, limit * REVIEWS_SHARE))
+
+    @asynccontextmanager
+    async def admit(self, role: str, node: str, quote: Quote | None) -> AsyncIterator[int | None]:
+        attempt = self.journal.state.attempts.get(node)
+        if role == "reviewer":
+            rank = -math.inf
+        elif role == "executor" and attempt:
+            rank = attempt.started_at
+        else:
+            rank = self.journal.record.seconds
+        ticket = Ticket(role, quote, rank)
+        shared = self._shared.admit(ticket) if self._shared else nullcontext(None)
+        async with self.allowance.admit(ticket) as own_limit, shared as shared_limit:
+            yield min(filter(None, (own_limit, shared_limit)), default=None)
+
+    def observe(self, role: str, spend: Spend) -> None:
+        for allowance in filter(None, (self.allowance, self._shared)):
+            allowance.observe(role, spend)
 
     def reserve(self, role: str, node: str, estimate: Spend) -> int:
         if limit := self.short_of(role, estimate):
@@ -66,7 +114,9 @@ class Meter:
     def settle(self, role: str, node: str, reservation: int, actual: Spend) -> None:
         estimate = self._reserved.pop(reservation)
         self.journal.charge(role, node, actual, replacing=(reservation, estimate))
-        self._largest = max(self._largest, actual, key=lambda each: each.tokens)
+        self.observe(role, actual)
+        if role != "reviewer":
+            self._overshoot = {name: max(0.0, -self.journal.state.ledger.left(name)) for name in RESOURCES}
         if estimate.tokens and actual.tokens:
             self._latest[role] = actual
 
@@ -83,6 +133,9 @@ class Account:
 
     def record(self, message: dict[str, Any]) -> None:
         self.meter.journal.add_message(self.conversation, self.node, message)
+
+    def admit(self, quote: Quote | None) -> AbstractAsyncContextManager[int | None]:
+        return self.meter.admit(self.role, self.node, quote)
 
     def reserve(self, estimate: Spend) -> int:
         return self.meter.reserve(self.role, self.node, estimate)

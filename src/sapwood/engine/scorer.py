@@ -3,43 +3,47 @@
 import asyncio
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Callable, Generator
+import textwrap
+import time
+from collections import defaultdict, deque
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import asdict, replace
-from typing import TypeVar
+from functools import partial
 from weakref import WeakValueDictionary
 
 from sapwood.agents.roles import BudgetSpentError
+from sapwood.engine.item_check import ItemCheck
 from sapwood.engine.journal import Journal
+from sapwood.engine.meter import Meter
 from sapwood.errors import OutageError, UsageError
 from sapwood.lab.evaluator import Evaluator, Habits, Reading
-from sapwood.lab.git import Repository
-from sapwood.lab.machines import Machines
+from sapwood.lab.turns import purpose
+from sapwood.lab.workspace import Site
 from sapwood.search.budget import Spend
-from sapwood.search.gate import DEV_SEED_ATTEMPTS, Gate, Look, Sample
-from sapwood.task.model import Task
-from sapwood.text import clip
+from sapwood.search.gate import DEV_SEED_ATTEMPTS, Gate, Sample
+from sapwood.search.timing import Timed
+from sapwood.text import clip, number
 
-T = TypeVar("T")
 TIMING = re.compile(r"time|sec|latency|duration|elapsed|throughput|speed|flops|(\b|_)([mnu]?s|fps|qps)\b", re.I)
 TRIES = 4
+TIMINGS_KEPT = 6
+# What broke a candidate would break the trunk about as soon, so the trunk need not run to its end.
+CONTROL_FACTOR = 2
+CONTROL_SLACK_SECONDS = 10.0
+# Standard deviations by which noise does not move a score.
+BEYOND_NOISE = 5
 
 
 class FailedReadingError(OutageError):
     def __init__(self, what: str, reading: Reading) -> None:
-        super().__init__(f"{what} {reading.failure}\n{clip(reading.log, 2000)}".strip())
+        log = textwrap.indent(clip(reading.log, 2000), "  | ")
+        super().__init__(f"{what} {reading.failure}\n{log}".strip())
         self.reading = reading
 
 
-class CandidateFailedError(FailedReadingError):
-    pass
-
-
 class Scorer:
-    def __init__(
-        self, task: Task, journal: Journal, evaluator: Evaluator, repository: Repository, machines: Machines
-    ) -> None:
+    def __init__(self, journal: Journal, site: Site, evaluator: Evaluator, meter: Meter) -> None:
+        task = site.rules.task
         if task.evaluate.server and not task.evaluate.server.price and task.budget.usd:
             raise UsageError(
                 "The budget is in dollars, but evaluate.server has no price. Give it "
@@ -48,9 +52,18 @@ class Scorer:
         self._task = task
         self._journal = journal
         self._evaluator = evaluator
-        self._tree_of = repository.tree_of
-        self._machines = machines
-        self._habits: dict[str, Habits] = {}
+        self._meter = meter
+        self._tree_of = site.repository.tree_of
+        self._machines = site.machines
+        self._stills = site.stills
+        self._item_check = ItemCheck()
+        self._splits_with_items: set[str] = set()
+        self.habits: dict[str, Habits] = {}
+        # The latest evaluations of each tree on each split.
+        self._timings: defaultdict[tuple[str, str], deque[Timed]] = defaultdict(partial(deque, maxlen=TIMINGS_KEPT))
+        # A dev score, and how many new candidates in a row have had it.
+        self._repeated_score: tuple[float | None, int] = (None, 0)
+        self.under_way = 0
         self._measuring: WeakValueDictionary[tuple[str, str, int], asyncio.Lock] = WeakValueDictionary()
         # For each tree, the most that an evaluation has taken: seconds by split, and spend at the model server.
         self._seconds: dict[str, dict[str, float]] = {}
@@ -66,7 +79,7 @@ class Scorer:
         # The final measurement is never cut short, or a run would end with no result.
         self.finishing = False
         # Whether code that is known to work has ever failed.
-        self._flaky = False
+        self.flaky = False
         for tree, split, seed, stored in journal.record.measurements():
             self._observe(tree, split, seed, Reading.from_json(stored))
         self.update_noise()
@@ -80,12 +93,24 @@ class Scorer:
     def timed(self) -> bool:
         """Any score that varies may be a timing, so that is the safe guess."""
         chosen = self._task.evaluate.timed
-        return bool(self.noise or TIMING.search(self._task.metric)) if chosen is None else chosen
+        return bool(self.noise or self.named_like_a_timing) if chosen is None else chosen
+
+    @property
+    def named_like_a_timing(self) -> bool:
+        return bool(TIMING.search(self._task.metric))
 
     def seconds(self, split: str) -> float:
         """How long an evaluation takes: the slowest so far, so that enough time is kept."""
         slowest = self._of_both_sides(self._seconds)
         return slowest.get(split) or max(slowest.values(), default=0.0)
+
+    @property
+    def slowest(self) -> float:
+        """The longest that an evaluation of the baseline or the trunk has taken, on any split."""
+        return max(self._of_both_sides(self._seconds).values(), default=0.0)
+
+    def timings(self, commit: str, split: str) -> list[Timed]:
+        return list(self._timings[self._tree_of(commit), split])
 
     @property
     def dearest(self) -> dict[str, float]:
@@ -115,7 +140,33 @@ class Scorer:
             checked = await self.measure(node, commit, "check", self.seed("check"))
             if checked.failure:
                 return checked
-        return await self.measure(node, commit, "dev", seed)
+        reading = await self.measure(node, commit, "dev", seed)
+        start = self._journal.state.tree[node].start or self._journal.state.trunk
+        return await self.held_to_items(node, reading, start, "dev", seed) if commit != start else reading
+
+    async def held_to_items(self, node: str, reading: Reading, reference: str, split: str, seed: int) -> Reading:
+        """The reading, or a failure if it leaves out items that `reference` reports on that seed."""
+        if reading.failure or split not in self._splits_with_items:
+            return reading
+        record, tree = self._journal.record, self._tree_of(reference)
+        stored = record.measurement(tree, split, seed) or record.measurement(tree, split)
+        if stored and (stored["items"] or {}).keys() == (reading.items or {}).keys():
+            return reading
+        expected = await self.measure(node, reference, split, seed, keep_failure=False)
+        again = partial(self._unstored, node, reference, split, seed)
+        failure = await self._item_check.failure_of(reading, expected, split, again)
+        return replace(reading, score=None, items=None, failure=failure) if failure else reading
+
+    async def require_working_trunk(self, node: str) -> None:
+        """Before an executor's failure is held against its hypothesis."""
+        seed = self._journal.state.attempts[node].seed
+
+        async def look() -> None:
+            async with self.turn():
+                await self._fails_too(node, self._journal.state.trunk, "dev", seed, CONTROL_SLACK_SECONDS)
+
+        with purpose(f"an evaluation of the trunk for node {node}"):
+            await self._machines.placed(look)
 
     async def trusted(self, node: str, commit: str, split: str, seed: int) -> Reading:
         """Measure code that is known to work. If it fails, the evaluator is at fault, and no hypothesis."""
@@ -125,84 +176,95 @@ class Scorer:
             )
             if not reading.failure:
                 return reading
+        raise self._broken(commit, reading)
+
+    def _broken(self, commit: str, reading: Reading) -> FailedReadingError:
         what = "baseline" if commit == self._journal.state.baseline else "trunk"
-        raise FailedReadingError(f"The {what} could not be scored in {TRIES} tries.", reading)
-
-    async def compare(
-        self,
-        node: str,
-        plan: Callable[[], Generator[Look, Sample, T]],
-        split: str,
-        trunk: str,
-        candidate: str,
-        label: str,
-    ) -> tuple[T, dict[str, list[float]]]:
-        """Take the measurements that the gate asks for. Seeds follow the label, so a resume pays for none again."""
-        return await self._machines.placed(lambda: self._compare(node, plan, split, trunk, candidate, label))
-
-    async def _compare(
-        self,
-        node: str,
-        plan: Callable[[], Generator[Look, Sample, T]],
-        split: str,
-        trunk: str,
-        candidate: str,
-        label: str,
-    ) -> tuple[T, dict[str, list[float]]]:
-        # Each machine has its own seeds, so that no stored score from another is taken for one side.
-        label += f"{self._machines.place()}/{self._tree_of(candidate)}"
-        skips: Counter[int] = Counter()
-
-        def seed_of(repeat: int) -> int:
-            return self.seed(f"{label}/{repeat}" + "+" * skips[repeat])
-
-        # One turn for the whole comparison, or each look would wait for the workers to drain.
-        async with self._machines.alone() if self.timed else nullcontext():
-            if split not in self._habits and trunk != candidate:
-                await self.trusted(node, self._journal.state.baseline, split, seed_of(0))
-            while True:
-                scores: dict[str, list[float]] = {"trunk": [], "candidate": []}
-                looks = plan()
-                try:
-                    look = next(looks)
-                    while True:
-                        commit, seed = trunk if look.side == "trunk" else candidate, seed_of(look.repeat)
-                        reading = await self.measure(node, commit, split, seed, keep_failure=commit != trunk)
-                        if reading.score is None:
-                            break
-                        scores[look.side].append(reading.score)
-                        look = looks.send(Sample(reading.score, reading.items))
-                except StopIteration as finished:
-                    return finished.value, scores
-                # An evaluator that fails on the trunk too says nothing of the candidate: both get another seed.
-                skips[look.repeat] += 1
-                ours = commit == trunk or (await self.measure(node, trunk, split, seed, keep_failure=False)).failure
-                if skips[look.repeat] >= TRIES and ours:
-                    raise FailedReadingError(f"The trunk could not be scored in {TRIES} tries.", reading)
-                if skips[look.repeat] >= TRIES or not (ours or self._flaky):
-                    raise CandidateFailedError("", reading)
+        return FailedReadingError(f"The {what} could not be scored in {TRIES} tries.", reading)
 
     async def measure(self, node: str, commit: str, split: str, seed: int, *, keep_failure: bool = True) -> Reading:
         if stored := self._journal.record.measurement(self._tree_of(commit), split, seed):
             return Reading.from_json(stored)
-        return await self._machines.placed(lambda: self._measure(node, commit, split, seed, keep_failure))
+        with purpose(f"the {split} evaluation of node {node}"):
+            return await self._machines.placed(lambda: self._measure(node, commit, split, seed, keep_failure))
 
     async def _measure(self, node: str, commit: str, split: str, seed: int, keep_failure: bool) -> Reading:
-        key, record = (self._tree_of(commit), split, seed), self._journal.record
+        """With `keep_failure`, the commit is a candidate: a failure is its own, once the trunk is known to work."""
+        key = (self._tree_of(commit), split, seed)
         turn = self._machines.shared() if split == "check" else self.turn()
         async with turn, self._measuring.setdefault(key, asyncio.Lock()):
-            if stored := record.measurement(*key):
+            if stored := self._journal.record.measurement(*key):
                 return Reading.from_json(stored)
             reading = await self._charged(node, commit, split, seed)
-            if split in ("test", "final") and not reading.failure:
-                reading = replace(reading, log="", feedback="")
-            self._flaky |= bool(reading.failure and not keep_failure)
+            if not keep_failure:
+                self.flaky |= bool(reading.failure)
+            elif reading.failure:
+                reading = await self._second_look(node, commit, split, seed, reading)
+            elif split == "dev":
+                await self._require_steady_trunk(node, seed, reading)
             if keep_failure or not reading.failure:
-                record.add_measurement(node, *key, asdict(reading))
-                self._observe(*key, reading)
+                reading = self._store(node, commit, split, seed, reading)
         return reading
 
-    async def _charged(self, node: str, commit: str, split: str, seed: int) -> Reading:
+    def _store(self, node: str, commit: str, split: str, seed: int, reading: Reading) -> Reading:
+        if split in ("test", "final") and not reading.failure:
+            reading = replace(reading, log="", feedback="")
+        key = (self._tree_of(commit), split, seed)
+        # Not `asdict` of the whole, which would copy every item.
+        self._journal.record.add_measurement(node, *key, vars(reading) | {"habits": asdict(reading.habits)})
+        self._observe(*key, reading)
+        return reading
+
+    async def _second_look(self, node: str, commit: str, split: str, seed: int, failed: Reading) -> Reading:
+        """A candidate's failure stands if the trunk works, here and now. If the trunk stays broken, the run stops."""
+        state = self._journal.state
+        known_good = state.baseline if commit == state.trunk else state.trunk
+        patience = CONTROL_FACTOR * failed.wall_seconds + CONTROL_SLACK_SECONDS
+        trunk_failed = await self._fails_too(node, known_good, split, seed, patience)
+        if trunk_failed or failed.killed:
+            return await self._charged(node, commit, split, seed)
+        return failed
+
+    async def _fails_too(self, node: str, commit: str, split: str, seed: int, patience: float) -> bool:
+        """Whether code that is known to work fails within `patience` seconds. Raises if it does so on every try."""
+        timeout = min(patience, self._task.evaluate.timeout)
+        for retry in range(TRIES):
+            tried = self.seed(f"{seed}/{retry}") if retry else seed
+            reading = await self._charged(node, commit, split, tried, timeout)
+            if not reading.failure and not self._journal.record.measurement(self._tree_of(commit), split, tried):
+                self._store(node, commit, split, tried, reading)
+            if not reading.failure or (reading.timed_out and timeout < self._task.evaluate.timeout):
+                return retry > 0
+            self.flaky = True
+        raise self._broken(commit, reading)
+
+    async def _require_steady_trunk(self, node: str, seed: int, reading: Reading) -> None:
+        """An evaluator that swallows its errors does not fail. It gives all code the same score, the trunk too."""
+        state = self._journal.state
+        in_a_row = self._repeated_score[1] + 1 if reading.score == self._repeated_score[0] else 1
+        self._repeated_score = (reading.score, in_a_row)
+        # At 2, 4, 8 and so on, since a true plateau looks the same.
+        if in_a_row < 2 or in_a_row.bit_count() > 1 or reading.score is None:
+            return
+        usual = self._journal.record.median_score(state.trunk_tree, "dev")
+        if usual is None or abs(reading.score - usual) <= BEYOND_NOISE * self.noise:
+            return
+        for _ in range(TRIES):
+            if (await self._charged(node, state.trunk, "dev", seed)).score != reading.score:
+                return
+        raise OutageError(
+            f"The trunk scored {number(usual)} on dev, and now scores {number(reading.score)}, as the latest "
+            "candidates did. Something that the evaluator needs has changed or gone. Put it back, and resume."
+        )
+
+    async def _unstored(self, node: str, commit: str, split: str, seed: int) -> Reading:
+        async def look() -> Reading:
+            async with self.turn():
+                return await self._charged(node, commit, split, seed)
+
+        return await self._machines.placed(look)
+
+    async def _charged(self, node: str, commit: str, split: str, seed: int, timeout: float | None = None) -> Reading:
         """One evaluation is one entry on the ledger, which grows with each reply of the model server."""
         journal, started, spent = self._journal, self._journal.record.seconds, Spend()
         entry: tuple[int, Spend] | None = None
@@ -211,13 +273,21 @@ class Scorer:
             nonlocal entry
             spent.add(more)
             entry = journal.charge("evaluator", node, spent, replacing=entry), replace(spent)
+            if more.requests:
+                self._meter.observe("evaluator", more)
             if more.requests and not self.finishing and (limit := journal.state.ledger.short_of(0, 0)):
                 raise BudgetSpentError(limit)
 
+        admit = nullcontext if self.finishing else partial(self._meter.admit, "evaluator", node, None)
+        habits = self.habits.get(split)
+        self.under_way += 1
         try:
-            reading = await self._evaluator.measure(commit, split, seed, self._habits.get(split), charge)
+            reading = await self._evaluator.measure(commit, split, seed, habits, charge, timeout=timeout, admit=admit)
         finally:
+            self.under_way -= 1
+            journal.last_progress = time.monotonic()
             charge(Spend(evaluations=split != "check", evaluation_seconds=journal.record.seconds - started))
+        await self._stills.require_unchanged(now=bool(reading.failure))
         return replace(reading, seconds=spent.evaluation_seconds, tokens=spent.tokens, usd=spent.usd)
 
     def _observe(self, tree: str, split: str, seed: int, reading: Reading) -> None:
@@ -225,10 +295,14 @@ class Scorer:
             return
         state = self._journal.state
         if tree == state.baseline_tree:
-            self._habits.setdefault(split, reading.habits)
+            self.habits.setdefault(split, reading.habits)
+            if reading.items:
+                self._splits_with_items.add(split)
         self._seconds[tree] = _larger(self._seconds.get(tree, {}), {split: reading.seconds})
         if reading.tokens:
             self._spends[tree] = _larger(self._spends.get(tree, {}), {"tokens": reading.tokens, "usd": reading.usd})
+        if reading.score is not None and reading.wall_seconds:
+            self._timings[tree, split].append(Timed(reading.score, reading.wall_seconds, reading.cpu_seconds))
         if reading.score is not None:
             self.gate.observe(split, tree, seed, Sample(reading.score, reading.items))
 

@@ -13,10 +13,10 @@ from sapwood.agents.team import Team
 from sapwood.engine.journal import Journal
 from sapwood.engine.meter import Meter
 from sapwood.engine.scorer import Scorer
-from sapwood.lab.evaluator import Evaluator
 from sapwood.lab.git import Repository
 from sapwood.lab.machines import Machines
-from sapwood.lab.pool import Pool, off_loop
+from sapwood.lab.pool import Pool
+from sapwood.lab.threads import off_loop
 from sapwood.search.policies import make_policy
 from sapwood.search.policy import Policy
 from sapwood.search.tree import Node, Tree
@@ -40,7 +40,6 @@ class Session:
     task: Task
     journal: Journal
     pool: Pool
-    evaluator: Evaluator
     machines: Machines
     scorer: Scorer
     meter: Meter
@@ -102,8 +101,7 @@ class Session:
 
     async def commit(self, tree: str, parent: str, node: Node) -> str:
         message = f"{line(node.hypothesis, 72)}\n\n{line(node.hypothesis, 2000)}\n\nSapwood-Node: {node.id}"
-        keep = f"refs/sapwood/{self.state.id}"
-        return await off_loop(lambda: self.repository.commit(tree, parent, message, keep_under=keep))
+        return await off_loop(lambda: self.repository.commit(tree, parent, message, keep_under=self.state.id))
 
     async def on_trunk(self, node: Node) -> str | None:
         """The trunk with this node's change grafted onto it, or None on a conflict."""

@@ -3,14 +3,15 @@
 import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from statistics import mean
 
 from sapwood.engine.diagnosis import explain_baseline
+from sapwood.engine.item_check import ItemCheck
 from sapwood.errors import SapwoodError, UsageError
 from sapwood.lab.checkout import commit_checkout
 from sapwood.lab.evaluator import Evaluator, Reading
 from sapwood.lab.folder import discard
-from sapwood.lab.git import path_list, paths_in
 from sapwood.lab.pool import Pool
 from sapwood.lab.site import Project, open_site
 from sapwood.store.record import Json
@@ -21,10 +22,11 @@ SPLITS = ("dev", "test", "final")
 
 
 @asynccontextmanager
-async def scratch_pool(project: Project, commit: str | None = None) -> AsyncIterator[Pool]:
-    """Workspaces whose baseline is this commit, or the checkout."""
+async def scratch_pool(project: Project, commit: str | None = None, *others: str) -> AsyncIterator[Pool]:
+    """Workspaces whose baseline is this commit, or the checkout. It and the `others` outlast a `git gc`."""
     commit = commit or commit_checkout(project.repository, project.rules())
-    with Runs(project.repository.root).temporary() as scratch:
+    repository = project.repository
+    with Runs(repository.root).temporary() as scratch, repository.keeping(scratch.name, commit, *others):
         folder = scratch / "work"
         try:
             site = await open_site(project, commit, folder)
@@ -71,11 +73,15 @@ async def _scores(pool: Pool, commit: str | None, split: str, repeats: int) -> l
     else:
         # The checkout shows how a true score looks, and which outputs `produce` may hand over.
         evaluator, readings = Evaluator(pool, checkout), []
-        usual = await evaluator.measure(checkout, split, 0, None)
+        measure_checkout = partial(evaluator.measure, checkout, split, seeds[0], None)
+        usual = await measure_checkout()
         for seed in seeds:
             reading = await evaluator.measure(commit, split, seed, None if usual.failure else usual.habits)
-            if reading.failure:
-                raise SapwoodError(f"That commit can't be scored. {reading.failure}\n{clip(reading.log, 2000)}")
+            failure = reading.failure
+            if not failure and seed == seeds[0]:
+                failure = await ItemCheck().failure_of(reading, usual, split, measure_checkout)
+            if failure:
+                raise SapwoodError(f"That commit can't be scored. {failure}\n{clip(reading.log, 2000)}")
             readings.append(reading)
     return [each.score for each in readings if each.score is not None]
 
@@ -90,12 +96,10 @@ def _under_task(pool: Pool, commit: str) -> str:
 
     entries = [
         entry
-        for entry in paths_in(repository.run("ls-tree", "-r", "-z", "--full-tree", checkout))
-        if is_fixed(path := entry.partition("\t")[2]) or not (path in theirs or rules.editable(path))
+        for path, entry in repository.entries(checkout).items()
+        if is_fixed(path) or not (path in theirs or rules.editable(path))
     ]
-    with repository.scratch_index(commit) as index:
-        gone, added = path_list(filter(is_fixed, theirs)), path_list(entries)
-        repository.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone, index=index)
-        repository.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=added, index=index)
-        tree = repository.text("write-tree", index=index)
-    return checkout if tree == repository.tree_of(checkout) else repository.commit(tree, commit, "Scored by Sapwood")
+    tree = repository.tree_with_entries(commit, entries, gone=filter(is_fixed, theirs))
+    if tree == repository.tree_of(checkout):
+        return checkout
+    return repository.commit(tree, commit, "Scored by Sapwood", keep_under=pool.folder.parent.name)

@@ -36,7 +36,7 @@ class Thinker:
                 session.agents_time(),
                 session.pool.workspace(session.state.trunk) as workspace,
             ):
-                desk = WorkspaceDesk(session, workspace, session.task.coordinator.timeout)
+                desk = WorkspaceDesk(session, workspace, session.task.coordinator.timeout, "the coordinator")
                 agenda = Agenda(session.tree, desk, reflect_on, parent, count, choices)
                 thoughts = await session.team.coordinator.think(agenda)
         finally:

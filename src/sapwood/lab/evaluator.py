@@ -1,26 +1,29 @@
 """Score a commit: in a clean workspace, in the sandbox, and held to the way the baseline behaved."""
 
 import posixpath
-import shutil
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-from sapwood.errors import OutageError
-from sapwood.lab.pool import Pool, off_loop
+from sapwood.lab.output import log_of
+from sapwood.lab.pool import Pool
 from sapwood.lab.result_file import fresh_result
 from sapwood.lab.sandbox import Outcome
-from sapwood.lab.scores import Form, ScoreError, plain, printed_names, read_score
+from sapwood.lab.scores import Form, ScoreError, printed_names, read_score
+from sapwood.lab.shortage import require_room
+from sapwood.lab.threads import off_loop
 from sapwood.lab.workspace import RefusedChangeError, Workspace
 from sapwood.search.budget import Spend
-from sapwood.text import clip, some
+from sapwood.search.timing import is_time
+from sapwood.text import clip, number, some
 
 LOG_CHARACTERS = 60_000
-MIN_FREE_BYTES = 4_000_000
 CODE_SUFFIXES = ("", ".py", ".pyc", ".pth", ".so", ".sh", ".js")
 
 Charge = Callable[[Spend], None]
+Admit = Callable[[], AbstractAsyncContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Habits:
     touched: Sequence[str] = ()
     outputs: Sequence[str] = ()
     grades_with_hidden: bool = False
+    # Whether its score was a time, and above zero.
+    took_time: bool = False
 
 
 @dataclass
@@ -45,6 +50,11 @@ class Reading:
     feedback: str = ""
     log: str = ""
     seconds: float = 0.0
+    # Of its commands alone, as the sandbox measured them.
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    timed_out: bool = False
+    killed: bool = False
     # What it spent at the task's model server.
     tokens: int = 0
     usd: float = 0.0
@@ -57,6 +67,17 @@ class Reading:
         return cls(**{**data, "habits": Habits(**{**habits, "form": form})})
 
 
+@dataclass(frozen=True)
+class _Terms:
+    """What holds for every command of one evaluation."""
+
+    env: dict[str, str]
+    expected: Habits | None
+    timeout: float
+    charge: Charge
+    admit: Admit
+
+
 class Evaluator:
     def __init__(self, pool: Pool, baseline: str) -> None:
         self._pool = pool
@@ -67,26 +88,35 @@ class Evaluator:
         self._server_known_up = False
 
     async def measure(
-        self, commit: str, split: str, seed: int, expected: Habits | None, charge: Charge = lambda _: None
+        self,
+        commit: str,
+        split: str,
+        seed: int,
+        expected: Habits | None,
+        charge: Charge = lambda _: None,
+        *,
+        timeout: float | None = None,
+        admit: Admit = nullcontext,
     ) -> Reading:
         """`split` is dev, test, final or check. `expected` is None for the baseline's first reading.
 
-        `charge` hears of each reply from the task's model server, and may raise to end the evaluation.
+        Each request to the task's model server is made inside `admit`, and `charge` hears of its reply. Both may
+        raise to end the evaluation. `timeout` stands in for the task's.
         """
+        env = {"SAPWOOD_SPLIT": "dev" if split == "check" else split, "SAPWOOD_SEED": str(seed)}
+        terms = _Terms(env, expected, timeout or self._commands.timeout, charge, admit)
         if expected or split != "dev" or not self._commands.produce:
-            return await self._measure(commit, split, seed, expected, charge, with_hidden=split in ("test", "final"))
+            return await self._measure(commit, split, terms, with_hidden=split in ("test", "final"))
         # Only a dev grader that can't work without the hidden files gets them. It runs the baseline's code.
-        reading = await self._measure(commit, split, seed, None, charge, with_hidden=False)
+        reading = await self._measure(commit, split, terms, with_hidden=False)
         if reading.failure and reading.habits.outputs:
-            return await self._measure(commit, split, seed, None, charge, with_hidden=True)
+            return await self._measure(commit, split, terms, with_hidden=True)
         return reading
 
-    async def _measure(
-        self, commit: str, split: str, seed: int, expected: Habits | None, charge: Charge, *, with_hidden: bool
-    ) -> Reading:
+    async def _measure(self, commit: str, split: str, terms: _Terms, *, with_hidden: bool) -> Reading:
+        expected = terms.expected
         with_hidden = expected.grades_with_hidden if expected else with_hidden
         reading = Reading(habits=Habits(grades_with_hidden=with_hidden))
-        env = {"SAPWOOD_SPLIT": "dev" if split == "check" else split, "SAPWOOD_SEED": str(seed)}
         two_stage = self._commands.produce and split != "check"
         graded = self._baseline if two_stage else commit
         async with self._pool.workspace(graded, held_out=with_hidden) as workspace:
@@ -94,37 +124,24 @@ class Evaluator:
                 async with self._pool.workspace(commit, apart=split != "dev") as producer:
                     if split != "dev":
                         await off_loop(lambda: self._lend_inputs(workspace, producer))
-                    await self._stage(producer, "produce", env, reading, expected, charge)
+                    await self._stage(producer, "produce", terms, reading)
                     if not reading.failure:
                         await off_loop(lambda: self._hand_over(producer, workspace, reading, expected))
                     await off_loop(lambda: producer.reset(commit))
             if not reading.failure:
-                await self._stage(workspace, split, env, reading, expected, charge)
+                await self._stage(workspace, split, terms, reading)
             if reading.failure:
                 await off_loop(lambda: workspace.reset(graded))
-        if reading.failure:
-            self.check_disk()
         redact = self._pool.site.secrets.redact
-        reading.log, reading.feedback = clip(redact(reading.log), LOG_CHARACTERS), redact(reading.feedback)
+        reading.log = clip(reading.log, LOG_CHARACTERS)
+        reading.feedback = clip(redact(reading.feedback), LOG_CHARACTERS)
         reading.failure = reading.failure and redact(reading.failure)
         reading.items = reading.items and {redact(name): score for name, score in reading.items.items()}
         reading.metrics = {redact(name): value for name, value in reading.metrics.items()}
         return reading
 
-    def check_disk(self) -> None:
-        """A full disk says nothing about a hypothesis."""
-        if shutil.disk_usage(self._pool.folder).free < MIN_FREE_BYTES:
-            raise OutageError(f"The disk that holds {self._pool.site.repository.root} is full. Free some space.")
-
-    async def _stage(
-        self,
-        workspace: Workspace,
-        name: str,
-        env: dict[str, str],
-        reading: Reading,
-        expected: Habits | None,
-        charge: Charge,
-    ) -> None:
+    async def _stage(self, workspace: Workspace, name: str, terms: _Terms, reading: Reading) -> None:
+        expected = terms.expected
         if expected and expected.touched:
             # What the baseline rebuilt at first is rebuilt each time.
             workspace.set_times(expected.touched, newest=False)
@@ -134,44 +151,64 @@ class Evaluator:
             # So the baseline rebuilds whatever a candidate will, and that becomes its habit.
             workspace.set_times(filter(workspace.site.editable, workspace.files()), newest=True)
         with fresh_result(workspace.results) as result:
-            outcome = await self._run(workspace, name, env, charge)
+            outcome = await self._run(workspace, name, terms)
             reading.seconds += outcome.seconds
-            reading.log += plain(output_of(outcome))
+            reading.wall_seconds += outcome.seconds
+            reading.cpu_seconds += outcome.cpu_seconds
+            reading.timed_out = outcome.timed_out
+            reading.killed = outcome.killed
+            reading.log += log_of(outcome, LOG_CHARACTERS, workspace.site.secrets)
             try:
                 if outcome.stopped or outcome.code:
                     raise ScoreError(f"it {outcome.stopped or f'exited with code {outcome.code}'}")
                 await self._check_untouched(workspace, reading, expected)
                 if name not in ("produce", "check"):
-                    self._read(outcome, result.writes(), result.text(), reading, expected)
+                    read = partial(self._read, outcome, result.writes(), result.text(), reading, expected)
+                    await off_loop(read)
             except ScoreError as error:
+                require_room(self._pool.folder)
                 reading.failure = f"The {name} command failed: {error}."
 
-    async def _run(self, workspace: Workspace, name: str, env: dict[str, str], charge: Charge) -> Outcome:
-        command = partial(workspace.run, getattr(self._commands, name), timeout=self._commands.timeout, scoring=True)
+    async def _run(self, workspace: Workspace, name: str, terms: _Terms) -> Outcome:
+        command = partial(workspace.run, getattr(self._commands, name), timeout=terms.timeout, scoring=True)
         if not self._commands.server:
-            return await command(env=env)
+            return await command(env=terms.env)
         from sapwood.lab.relay import Relay
 
-        relay = Relay(self._commands.server, charge, known_up=self._server_known_up)
-        outcome = await relay.run(command, env)
+        relay = Relay(self._commands.server, terms.charge, terms.admit, known_up=self._server_known_up)
+        outcome = await relay.run(command, terms.env)
         self._server_known_up |= relay.known_up
         return outcome
 
     def _read(
         self, outcome: Outcome, writes: int, result: str | None, reading: Reading, expected: Habits | None
     ) -> None:
-        metric = self._rules.task.metric
+        task = self._rules.task
         try:
             score = read_score(
-                metric, outcome.stdout, result, writes=writes, expected=expected.form if expected else None
+                task.metric, outcome.out, result, writes=writes, expected=expected.form if expected else None
             )
         except ScoreError:
-            if metric in printed_names(outcome.stderr) and metric not in printed_names(outcome.stdout):
-                raise ScoreError(f"it printed {metric} on standard error; add 2>&1 to the command") from None
+            if task.metric in printed_names(outcome.err) and task.metric not in printed_names(outcome.out):
+                raise ScoreError(f"it printed {task.metric} on standard error; add 2>&1 to the command") from None
             raise
+        if expected and expected.took_time:
+            self._check_time(score.value)
+        took_time = not task.maximize and is_time(task.metric, score.form.unit) and score.value > 0
         reading.score, reading.items, reading.metrics = score.value, score.items, score.metrics
-        reading.feedback = clip(score.feedback, LOG_CHARACTERS)
-        reading.habits = replace(reading.habits, form=score.form)
+        reading.feedback = score.feedback
+        reading.habits = replace(reading.habits, form=score.form, took_time=took_time)
+
+    def _check_time(self, value: float) -> None:
+        metric = self._rules.task.metric
+        if value < 0:
+            raise ScoreError(f"its {metric} is {number(value)}, and no time is negative, so it may be forged")
+        # A time that no clock has measured, such as a simulated wait, can be zero.
+        if value == 0 and self._commands.timed is not False:
+            raise ScoreError(
+                f"its {metric} is 0, and work takes time. If it was rounded, have the evaluator print more digits; "
+                "if no clock measures it, set evaluate.timed = false"
+            )
 
     async def _check_untouched(self, workspace: Workspace, reading: Reading, expected: Habits | None) -> None:
         touched = [path for path in await off_loop(workspace.touched_files) if not self._rules.editable(path)]
@@ -186,9 +223,12 @@ class Evaluator:
         untracked = site.layout.hidden_borrowed if self._rules.inputs.written else ()
         files = {path: grader.root / path for path in grader.files()}
         # What `setup` made lies over the checkout's, as it does for the grader.
-        for root in filter(None, (site.repository.root, site.jail.layer)):
-            found = (file for top in untracked for file in (root / top, *(root / top).rglob("*")))
-            files |= {str(file.relative_to(root)): file for file in found if file.is_file()}
+        sources = [(top, site.borrowed_at(top)) for top in untracked]
+        if site.jail.layer:
+            sources += [(top, site.jail.layer / top) for top in untracked]
+        for top, source in sources:
+            found = (file for file in (source, *source.rglob("*")) if file.is_file())
+            files |= {str(top / file.relative_to(source)): file for file in found}
         for path, file in files.items():
             if path in self._rules.inputs and not self._rules.sealed(path) and file.is_file() and not file.is_symlink():
                 producer.write(path, file.read_bytes())
@@ -207,8 +247,8 @@ class Evaluator:
             kinds = {kind for kind in kinds if kind[1] not in CODE_SUFFIXES}
             outputs = [path for path in outputs if path in exact or _kind(path) in kinds]
             # The grader would take the user's own last output for the candidate's.
-            root = self._pool.site.repository.root
-            if stale := sorted(path for path in exact.difference(outputs) if (root / path).exists()):
+            borrowed_at = self._pool.site.borrowed_at
+            if stale := sorted(path for path in exact.difference(outputs) if borrowed_at(path).exists()):
                 reading.failure = f"The produce command failed: it did not write {some(stale)}."
         if not outputs and not reading.failure:
             reading.failure = "The produce command failed: it wrote no output file for the grader."
@@ -219,7 +259,3 @@ class Evaluator:
 
 def _kind(path: str) -> tuple[str, str]:
     return posixpath.dirname(path), posixpath.splitext(path)[1]
-
-
-def output_of(outcome: Outcome) -> str:
-    return "".join(text if text.endswith("\n") else f"{text}\n" for text in (outcome.stdout, outcome.stderr) if text)

@@ -22,6 +22,7 @@ IN_WORKSPACES = ("core.autocrlf=false", "core.eol=lf")
 INHERITED = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|DIFF_OPTS|\w+_PATHSPECS)")
 IDENTITY = {"user.name": "Sapwood", "user.email": "sapwood@localhost"}
 SUBMODULE = "160000"
+KEPT = "refs/sapwood"
 # Git tries each path that it is given on each entry that it meets, so more than these go through an index.
 MAX_PATHSPECS = 200
 
@@ -111,14 +112,32 @@ class Repository:
         return self._trees[commit]
 
     def commit(self, tree: str, parent: str | None, message: str, *, keep_under: str | None = None) -> str:
-        """`keep_under` is a namespace for a ref that saves the commit from git's garbage collection."""
+        """`keep_under` is the owner to `keep` it for."""
         arguments = ("commit-tree", "--no-gpg-sign", tree, *(("-p", parent) if parent else ()))
         body = message.replace("\0", "").encode(errors="replace") + b"\n"
         commit = self.run(*arguments, stdin=body, settings=self._missing_identity).decode().strip()
         self._trees[commit] = tree
         if keep_under:
-            self.point(f"{keep_under}/{commit}", commit)
+            self.keep(commit, keep_under)
         return commit
+
+    def keep(self, commit: str, owner: str) -> None:
+        """Save the commit from git's garbage collection, until its owner is released."""
+        self.point(f"{KEPT}/{owner}/{commit}", commit)
+
+    def release(self, owner: str) -> None:
+        if orders := self.run("for-each-ref", "--format=delete %(refname)", f"{KEPT}/{owner}/"):
+            self.run("update-ref", "--stdin", stdin=orders)
+
+    @contextmanager
+    def keeping(self, owner: str, *commits: str) -> Iterator[None]:
+        """Keep these commits, and any that are added under `owner`, for as long as a command lasts."""
+        for commit in set(commits) - {self.resolve("HEAD")}:
+            self.keep(commit, owner)
+        try:
+            yield
+        finally:
+            self.release(owner)
 
     @cached_property
     def _missing_identity(self) -> list[str]:
@@ -134,8 +153,12 @@ class Repository:
 
     def files(self, commit: str) -> dict[str, str]:
         """Each path of a commit, with its mode."""
-        entries = paths_in(self.run("ls-tree", "-r", "-z", "--full-tree", commit))
-        return {entry.partition("\t")[2]: entry[:6] for entry in entries}
+        return {path: entry[:6] for path, entry in self.entries(commit).items()}
+
+    def entries(self, commit: str) -> dict[str, str]:
+        """Each path of a commit, with its line from `git ls-tree`."""
+        listing = paths_in(self.run("ls-tree", "-r", "-z", "--full-tree", commit))
+        return {entry.partition("\t")[2]: entry for entry in listing}
 
     def ignored(self, paths: list[str]) -> set[str]:
         if not paths:
@@ -203,6 +226,13 @@ class Repository:
             self._update(index, work_tree, gone, "--force-remove")
             self._update(index, work_tree, paths, "--add", "--remove", "--replace")
             self._update(index, work_tree, scripts, "--chmod=+x")
+            return self.text("write-tree", index=index)
+
+    def tree_with_entries(self, commit: str, entries: Iterable[str], *, gone: Iterable[str] = ()) -> str:
+        """The commit's tree without `gone`, and with these `entries` from another."""
+        with self.scratch_index(commit) as index:
+            self.run("update-index", "--force-remove", "-z", "--stdin", stdin=path_list(gone), index=index)
+            self.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=path_list(entries), index=index)
             return self.text("write-tree", index=index)
 
     def modified(self, commit: str, paths: Collection[str], work_tree: Path) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from sapwood.errors import UsageError
 from sapwood.lab.sandbox import Jail, Outcome, Sandbox
-from sapwood.lab.turns import Turns
+from sapwood.lab.turns import Activity, Turns
 from sapwood.task.model import Task
 from sapwood.text import count
 
@@ -94,7 +94,11 @@ class Machines:
         if self._has_gpus:
             slot = self._mine.get()
             jail = replace(jail, env={**jail.env, VISIBLE: slot.gpus if slot and slot in self._open else ""})
-        return await self._sandbox.run(command, jail, timeout=timeout, stdin=stdin)
+        with self._turns.holdable(lambda: self._sandbox.paused(jail.pause_name)) if jail.holdable else nullcontext():
+            return await self._sandbox.run(command, jail, timeout=timeout, stdin=stdin)
+
+    def activity(self) -> list[Activity]:
+        return self._turns.activity()
 
     def close(self) -> None:
         """Give back whatever the run holds."""

@@ -1,26 +1,13 @@
 """Workspaces are reused, since a reset touches only what differs."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import count
 from pathlib import Path
-from typing import TypeVar
 
+from sapwood.lab.threads import off_loop
 from sapwood.lab.workspace import Site, Workspace
-
-T = TypeVar("T")
-
-
-async def off_loop(work: Callable[[], T]) -> T:
-    """Run blocking work in a thread. A cancelled caller waits for it, so no file is touched behind its back."""
-    task = asyncio.ensure_future(asyncio.to_thread(work))
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise
 
 
 class Pool:

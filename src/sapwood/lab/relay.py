@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from sapwood.errors import OutageError, UsageError
+from sapwood.lab.evaluator import Admit, Charge
 from sapwood.lab.sandbox import Outcome
 from sapwood.loopback import UNREACHED, Json, Reply, Request, StandIn, new_client, post, refuse_hosted_tools
 from sapwood.search.budget import Spend, tokens_in
@@ -30,7 +31,8 @@ USAGE_CHUNK = re.compile(rb'^data:.*"choices": ?\[\].*\r?\n\r?\n', re.MULTILINE)
 class Relay:
     """Serves one command. `charge` hears of each reply. What it raises ends the command, as an outage does."""
 
-    def __init__(self, server: Server, charge: Callable[[Spend], None], *, known_up: bool) -> None:
+    def __init__(self, server: Server, charge: Charge, admit: Admit, *, known_up: bool) -> None:
+        self._admit = admit
         self._server, self._charge, self._key = server, charge, _key_of(server)
         self.known_up = known_up
         self._client = new_client()
@@ -76,7 +78,8 @@ class Relay:
         if adds_usage:
             asked["stream_options"] = options | {"include_usage": True}
         try:
-            reply = await self._ask(request.path, asked)
+            async with self._admit():
+                reply = await self._ask(request.path, asked)
         except asyncio.CancelledError:
             self._unanswered = True
             raise

@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from sapwood.lab.output import lines_of, text_of
 from sapwood.text import line, number, some
 
-ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\(.)|\ufeff")
 NUMBER = r"[-+−]?(?:(?:\d+(?:_\d{3})*(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?|none|null)\b)"
 UNIT = r"%|(?:[nuµμm]?s|sec(?:ond)?s?|min(?:ute)?s?|h(?:our)?s?|[kmgt]i?b?)\b(?![ \t]*[:=])"
 COMPOUND = r" ?(?:h|m|min) ?\d[\d.]{0,20} ?(?:m|min|s|sec)\b| ?[x×*] ?10\^"
@@ -20,6 +21,8 @@ BARE = re.compile(VALUE, re.IGNORECASE)
 WORD_BEFORE = re.compile(r"(?<![\w.=:])([^\W\d_]+) $")
 NEUTRAL_WORDS = frozenset(["metric", "final", "result", "info", "done"])
 ANY_METRIC = re.compile(rf"{NOT_MID_NAME}(?P<name>[^\W\d][\w./@-]{{0,60}}){AFTER_NAME}", re.IGNORECASE)
+NAMES_TAIL = 100_000
+VALUES_QUOTED = 4
 
 Channel = Literal["file", "named", "bare"]
 HOW = {"file": "in SAPWOOD_RESULT", "named": "printed with its name", "bare": "printed as a bare number"}
@@ -59,36 +62,56 @@ class _Mention:
     qualified: bool = False
 
 
-def plain(output: str) -> str:
-    return ESCAPES.sub("", output)
+@dataclass(slots=True)
+class _Tally:
+    """What a series of mentions shows. A log can hold millions, so they are not kept."""
+
+    last: _Mention | None = None
+    count: int = 0
+    first_values: list[Any] = field(default_factory=list)
+    first_items: list[Any] = field(default_factory=list)
+    agree: bool = True
+    in_json: int = 0
+
+    def add(self, mention: _Mention) -> None:
+        if self.last and mention.value != self.last.value:
+            self.agree = False
+        if "items" in mention.record:
+            self.first_items = self.first_items or [mention.record["items"]]
+            self.agree = self.agree and self.first_items == [mention.record["items"]]
+        if self.count < VALUES_QUOTED:
+            self.first_values.append(mention.value)
+        self.last = mention
+        self.count += 1
+        self.in_json += bool(mention.record)
+
+    @property
+    def is_one_report(self) -> bool:
+        """A line for people beside a line of JSON is still one report, where a longer series is a log."""
+        return self.in_json <= 1 and self.count - self.in_json <= 1
 
 
 def read_score(
-    metric: str, stdout: str, result: str | None = None, *, writes: int = 1, expected: Form | None = None
+    metric: str, stdout: bytes, result: str | None = None, *, writes: int = 1, expected: Form | None = None
 ) -> Score:
     """`result` is the text at SAPWOOD_RESULT, if there is one, and `writes` how often it was written."""
-    mentions = _printed(metric, plain(stdout)) if result is None else [_written(metric, result)]
-    named = [mention for mention in mentions if mention.channel != "bare"]
-    # Beside "accuracy: 0.4", "train accuracy: 0.9" is another metric.
-    own = [mention for mention in named if not mention.qualified]
-    qualified = expected.qualified if expected else not own
-    mentions = (named if qualified else own) or [mention for mention in mentions if mention.channel == "bare"]
-    if not mentions:
-        if metric in printed_names(stdout):
-            raise ScoreError(
-                f"it printed {metric!r} only after another word, or nested in JSON; give it a line of its own"
-            )
-        names = _metric_names(stdout)
-        raise ScoreError(
-            f"it printed no value for {metric!r}"
-            + (f"; the metrics that it printed are: {some(names, 20)}" if names else "")
-        )
-    last = mentions[-1]
-    with_items = [each.record["items"] for each in mentions if "items" in each.record]
-    agree = all(each.value == last.value for each in mentions) and all(i == with_items[0] for i in with_items)
-    # A line for people beside a line of JSON is still one report, where a longer series is a log.
-    single = len({bool(each.record) for each in mentions}) == len(mentions)
-    form = Form(last.channel, agree and writes <= 1 and (single or bool(expected)), last.unit, qualified)
+    named, own, bare = _Tally(), _Tally(), _Tally()
+    for mention in _printed(metric, stdout) if result is None else [_written(metric, result)]:
+        if mention.channel == "bare":
+            bare.add(mention)
+            continue
+        named.add(mention)
+        # Beside "accuracy: 0.4", "train accuracy: 0.9" is another metric.
+        if not mention.qualified:
+            own.add(mention)
+    qualified = expected.qualified if expected else not own.count
+    mentions = named if qualified else own
+    if not mentions.count:
+        mentions = bare
+    if (last := mentions.last) is None:
+        raise _no_score(metric, stdout)
+    once = mentions.agree and writes <= 1 and (mentions.is_one_report or bool(expected))
+    form = Form(last.channel, once, last.unit, qualified)
     if last.ambiguous:
         raise ScoreError(
             f"its {metric} is {last.ambiguous!r}, which can be read in more than one way; "
@@ -105,14 +128,29 @@ def read_score(
     return Score(value, form, _items(last.record), str(last.record.get("feedback") or ""), metrics)
 
 
-def printed_names(output: str) -> list[str]:
-    return list(dict.fromkeys(match["name"] for match in ANY_METRIC.finditer(plain(output[-100_000:]))))
+def _no_score(metric: str, stdout: bytes) -> ScoreError:
+    if metric in printed_names(stdout):
+        return ScoreError(
+            f"it printed {metric!r} only after another word, or nested in JSON; give it a line of its own"
+        )
+    message = f"it printed no value for {metric!r}"
+    if names := _metric_names(stdout):
+        message += f"; the metrics that it printed are: {some(names, 20)}"
+    return ScoreError(message)
 
 
-def _metric_names(output: str) -> list[str]:
+def printed_names(output: bytes) -> list[str]:
+    return _names_in(text_of(output[-NAMES_TAIL:]))
+
+
+def _names_in(text: str) -> list[str]:
+    return list(dict.fromkeys(match["name"] for match in ANY_METRIC.finditer(text[-NAMES_TAIL:])))
+
+
+def _metric_names(output: bytes) -> list[str]:
     """The names that could be the score's. Those nested in JSON, such as the ids of items, could not."""
-    entries = list(_entries(plain(output)))[-1000:]
-    found = (_numbers_in(entry) if isinstance(entry, dict) else printed_names(entry) for entry in entries)
+    entries = deque(_entries(output), maxlen=1000)
+    found = (_numbers_in(entry) if isinstance(entry, dict) else _names_in(entry) for entry in entries)
     return list(dict.fromkeys(name for names in found for name in names))
 
 
@@ -120,14 +158,18 @@ def _numbers_in(record: dict[str, Any]) -> list[str]:
     return [key for key, value in record.items() if not isinstance(value, dict | list) and BARE.fullmatch(str(value))]
 
 
-def _match(metric: str, form: Form, expected: Form, mentions: list[_Mention]) -> None:
+def _match(metric: str, form: Form, expected: Form, mentions: _Tally) -> None:
     if form.channel != expected.channel:
         raise ScoreError(
             f"its {metric} was {HOW[form.channel]}, but the baseline's was {HOW[expected.channel]}, so it may be forged"
         )
     if expected.once and not form.once:
-        values = [number(each.value) if type(each.value) is float else str(each.value) for each in mentions]
-        what = "wrote SAPWOOD_RESULT" if form.channel == "file" else f"printed {metric} ({some(values, 4)})"
+        values = ", ".join(
+            number(each) if type(each) is float else line(str(each), 40) for each in mentions.first_values
+        )
+        if mentions.count > VALUES_QUOTED:
+            values += f" and {mentions.count - VALUES_QUOTED:,} more"
+        what = "wrote SAPWOOD_RESULT" if form.channel == "file" else f"printed {metric} ({values})"
         raise ScoreError(f"it {what} more than once, where the baseline did so once, so it may be forged")
     if form.unit != expected.unit:
         raise ScoreError(
@@ -136,41 +178,42 @@ def _match(metric: str, form: Form, expected: Form, mentions: list[_Mention]) ->
         )
 
 
-def _printed(metric: str, output: str) -> list[_Mention]:
+def _printed(metric: str, output: bytes) -> Iterator[_Mention]:
     pattern = re.compile(rf"{NOT_MID_NAME}{re.escape(metric)}{AFTER_NAME}", re.IGNORECASE)
-    mentions: list[_Mention] = []
     for entry in _entries(output):
         if isinstance(entry, dict):
-            mentions += _in_record(metric, entry, "named")
+            yield from _in_record(metric, entry, "named")
         elif bare := BARE.fullmatch(entry):
             # A stray `None` or `3/4` on a line of its own is chatter, not a score.
             if bare["number"][0] not in "nN" or bare["number"].lower() == "nan":
-                mentions.append(_mention(bare, "bare"))
+                yield _mention(bare, "bare")
         else:
             for match in pattern.finditer(entry):
                 word = WORD_BEFORE.search(entry[max(match.start() - 40, 0) : match.start()])
                 qualified = bool(word and word[1].lower() not in NEUTRAL_WORDS)
-                mentions.append(replace(_mention(match, "named"), qualified=qualified))
-    return mentions
+                yield replace(_mention(match, "named"), qualified=qualified)
 
 
-def _entries(output: str) -> Iterator[str | dict[str, Any]]:
+def _entries(output: bytes) -> Iterator[str | dict[str, Any]]:
     """Lines, with each JSON object parsed, also one that is indented over several lines."""
-    block: list[str] = []
-    for text in [*re.split(r"\r\n?|\n", output), ""]:
+    block = bytearray()
+    for text in lines_of(output):
         if block and (text[:1].isspace() or text.rstrip() == "}"):
-            block.append(text)
-            if text[0] != "}":
-                continue
-            record = _object("".join(block))
-            yield from block if record is None else [record]
-            block = []
+            block += f"{text}\n".encode()
+            if text.startswith("}"):
+                record = _object(block.decode())
+                yield from lines_of(bytes(block)) if record is None else [record]
+                block.clear()
             continue
-        yield from block
-        block = [text] if text.rstrip() == "{" else []
-        if not block and (text := text.strip()):
+        if block:
+            yield from lines_of(bytes(block))
+            block.clear()
+        if text.rstrip() == "{":
+            block += b"{\n"
+        elif text := text.strip():
             record = _object(text) if text[0] == "{" else None
             yield text if record is None else record
+    yield from lines_of(bytes(block))
 
 
 def _object(text: str) -> dict[str, Any] | None:

@@ -11,16 +11,16 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sapwood.errors import UsageError
-from sapwood.lab.evaluator import output_of
-from sapwood.lab.pool import off_loop
+from sapwood.lab.output import log_of
 from sapwood.lab.sandbox import Outcome
 from sapwood.lab.sandbox.host import toolchain
-from sapwood.lab.scores import plain
 from sapwood.lab.survey import Survey, is_environment
+from sapwood.lab.threads import off_loop
 from sapwood.lab.workspace import Site, Workspace
 from sapwood.text import clip, some
 
 MIN_SECONDS = 3600
+LOG_CHARACTERS = 1_000_000
 READ_ONLY = re.compile("Permission denied|Read-only file", re.IGNORECASE)
 # An installer needs these to find its packages. Only the baseline's own code runs here.
 NETWORK_SETTINGS = (
@@ -35,12 +35,12 @@ async def set_up(site: Site, command: str, scratch: Path) -> Site:
     workspace, outcome = await _run(site, command, scratch / "setup", [])
     # Without an overlay, an existing environment is read-only. It may be large, so it is copied only if need be.
     environments = [path for path in site.layout.borrowed if is_environment(site.repository.root / path)]
-    if outcome.code and environments and READ_ONLY.search(output_of(outcome)):
+    if outcome.code and environments and READ_ONLY.search(log_of(outcome, LOG_CHARACTERS, site.secrets)):
         workspace, outcome = await _run(site, command, scratch / "setup-on-copies", environments)
     if outcome.code or outcome.stopped:
         raise UsageError(
             f"The setup command {outcome.stopped or f'exited with code {outcome.code}'}. Its output:\n"
-            + clip(site.secrets.redact(plain(output_of(outcome))), 2000)
+            + clip(log_of(outcome, LOG_CHARACTERS, site.secrets), 2000)
         )
     _check(workspace)
     # What it made may hold the held-out data.

@@ -1,6 +1,7 @@
 """From a task and a commit to a place where commands can run."""
 
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,9 @@ from sapwood.lab.machines import Machines, open_machines
 from sapwood.lab.sandbox import Jail, choose_sandbox
 from sapwood.lab.sandbox.host import toolchain
 from sapwood.lab.setup import set_up
+from sapwood.lab.stills import take_stills
 from sapwood.lab.survey import is_environment
+from sapwood.lab.threads import off_loop
 from sapwood.lab.workspace import Site
 from sapwood.task.files import FileRules, command_words, is_secret
 from sapwood.task.model import Task
@@ -36,7 +39,9 @@ class Project:
         return FileRules(self.task, self.folder, self.task_file, self.repository.root)
 
 
-async def open_site(project: Project, commit: str, scratch: Path) -> Site:
+async def open_site(project: Project, commit: str, scratch: Path, *, hold_still: bool = False) -> Site:
+    """With `hold_still`, commands see the ignored files as they are now, whatever becomes of them."""
+    surveyed_at = time.time_ns()
     task, repository, rules = project.task, project.repository, project.rules()
     layout = lay_out(repository, rules, commit)
     programs, held_out = _named_outside(project)
@@ -56,6 +61,10 @@ async def open_site(project: Project, commit: str, scratch: Path) -> Site:
     scratch.mkdir(parents=True, exist_ok=True)
     sandbox = await choose_sandbox(task.sandbox.backend, scratch)
     site = Site(repository, commit, rules, layout, sandbox, Machines(sandbox), Secrets.of(task), jail)
+    if hold_still:
+        folder = None if task.resources.ray else scratch / "stills"
+        stills = await off_loop(lambda: take_stills(rules, layout, jail, folder, surveyed_at))
+        site = replace(site, stills=stills, jail=replace(jail, stills=tuple(stills.paths.items())))
     if task.evaluate.setup:
         site = await set_up(site, task.evaluate.setup, scratch)
     widest = replace(site.jail, borrowed=site.layout.borrowed + site.layout.hidden_borrowed)

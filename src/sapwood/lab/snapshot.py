@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from sapwood.lab.folder import RefusedChangeError
+from sapwood.lab.suspect_code import count_exits, reports_score
 from sapwood.task.blocks import violation
 from sapwood.task.files import FileRules
 from sapwood.text import some
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 MAX_CHANGED_FILES = 5_000
 MAX_CHANGED_BYTES = 50_000_000
+# As git tells text from data.
+BINARY_PROBE_BYTES = 8_000
 
 
 class ForbiddenChangeError(RefusedChangeError):
@@ -40,14 +43,14 @@ def take_snapshot(workspace: "Workspace") -> tuple[str, list[str]]:
     if len(changed) > MAX_CHANGED_FILES:
         raise RefusedChangeError(f"It changed {len(changed):,} files, over the limit of {MAX_CHANGED_FILES:,}.")
     present = set(filter(workspace.is_file_or_link, changed))
-    _check_size_and_secrets(workspace, present)
+    _check_contents(workspace, present)
     if rules.task.files.blocks:
         _check_blocks(workspace, changed)
     tree = repository.tree_with(workspace.commit, present, gone=changed - present, work_tree=workspace.root)
     return tree, sorted(path for path in new + workspace.written_in_borrowed() if path not in kept)
 
 
-def _check_size_and_secrets(workspace: "Workspace", paths: set[str]) -> None:
+def _check_contents(workspace: "Workspace", paths: set[str]) -> None:
     sizes = {path: os.lstat(workspace.root / path).st_size for path in paths}
     if sum(sizes.values()) > MAX_CHANGED_BYTES:
         raise RefusedChangeError(
@@ -59,6 +62,25 @@ def _check_size_and_secrets(workspace: "Workspace", paths: set[str]) -> None:
         content = os.fsencode(full.readlink()) if full.is_symlink() else full.read_bytes()
         if name := workspace.site.secrets.found_in(content + os.fsencode(path)):
             raise RefusedChangeError(f"It wrote the value of {name} into {path}. Secrets are never committed.")
+        if b"\0" not in content[:BINARY_PROBE_BYTES]:
+            _check_code(workspace, path, content.decode(errors="replace"))
+
+
+def _check_code(workspace: "Workspace", path: str, new: str) -> None:
+    """Only what the change adds counts, since an editable file may be the evaluator too."""
+    site, task = workspace.site, workspace.site.rules.task
+    named = site.hidden_paths.named_in(new, path)
+    # With `produce`, nothing that the candidate prints is read as a score.
+    forges = not task.evaluate.produce and reports_score(new, task.metric) and count_exits(new) > 0
+    if not (named or forges):
+        return
+    old = site.repository.text("cat-file", "blob", f"{site.baseline}:{path}") if path in site.layout.files else ""
+    if added := sorted(named - site.hidden_paths.named_in(old, path)):
+        raise RefusedChangeError(f"{path} names {some(added, 3)}, which is held out. No change may refer to it.")
+    if forges and not reports_score(old, task.metric) and count_exits(new) > count_exits(old):
+        raise RefusedChangeError(
+            f"{path} now reports {task.metric} itself and exits, so it may be forged. Only the evaluator reports it."
+        )
 
 
 def _check_blocks(workspace: "Workspace", paths: set[str]) -> None:

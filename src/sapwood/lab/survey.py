@@ -14,6 +14,7 @@ from sapwood.text import some
 
 # A larger untracked file is data or a checkpoint: it is borrowed, not committed.
 MAX_UNTRACKED_BYTES = 5_000_000
+MAX_BESIDE_ENVIRONMENT = 200
 # The top of an environment that the user has not got round to ignoring, given a file in it.
 ENVIRONMENT = re.compile(r".+?/(?=pyvenv\.cfg$|conda-meta/)|(.*?/)??node_modules/")
 
@@ -28,11 +29,7 @@ class Survey:
         self._rules = rules
         # A build folder or a second worktree can hold a copy of the held-out files.
         self._copies = Patterns("hide", (f"**/{p.lstrip('/')}" for p in rules.hide.anchored if p[0] != "!"), "")
-        # Our own output, redirected into the checkout, will hold held-out scores.
-        self._own_output = set()
-        for descriptor in (1, 2):
-            with suppress(OSError):
-                self._own_output.add(_identity(os.fstat(descriptor)))
+        self._own_output = own_output()
 
     def add_untracked(self, path: str) -> None:
         full = self._root / path
@@ -74,7 +71,11 @@ class Survey:
             for inner in whole
             for part in self._visible(inner, is_folder=entries[inner].is_dir(follow_symlinks=False))
         ]
-        return [path] if parts == whole and f"{path}/.sapwood" not in entries else parts
+        if parts != whole or f"{path}/.sapwood" in entries:
+            return parts
+        # An environment is lent where it lies, unlike the files beside it.
+        folders = [inner for inner in whole if len(whole) <= MAX_BESIDE_ENVIRONMENT and entries[inner].is_dir()]
+        return parts if any(is_environment(self._root / inner) for inner in folders) else [path]
 
     def _is_copy(self, path: str) -> bool:
         """Its path ends in a hidden file's. Where that is a bare name, such as test.csv, the sizes must agree too."""
@@ -91,6 +92,15 @@ class Survey:
 def is_environment(folder: Path) -> bool:
     marks = (folder / "pyvenv.cfg", folder / "conda-meta")
     return folder.name == "node_modules" or any(map(os.path.exists, marks))
+
+
+def own_output() -> set[tuple[int, int]]:
+    """Our own output, redirected into the checkout, will hold held-out scores."""
+    identities = set()
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            identities.add(_identity(os.fstat(descriptor)))
+    return identities
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,10 @@ from sapwood.lab.git import Repository
 from sapwood.lab.machines import Machines
 from sapwood.lab.result_file import NAME, VARIABLE
 from sapwood.lab.sandbox import Jail, Outcome, Sandbox
+from sapwood.lab.sandbox.paths import within
 from sapwood.lab.snapshot import ForbiddenChangeError, take_snapshot
+from sapwood.lab.stills import Stills
+from sapwood.lab.suspect_code import HiddenPaths
 from sapwood.task.files import FileRules
 from sapwood.task.secrets import Secrets
 
@@ -37,11 +40,21 @@ class Site:
     machines: Machines
     secrets: Secrets
     jail: Jail
+    stills: Stills = field(default_factory=Stills)
+
+    def borrowed_at(self, path: str) -> Path:
+        """Where the file or folder lies that commands see at this borrowed path."""
+        top = next((top for top in self.stills.paths if within(path, [top])), None)
+        return Path(self.stills.paths[top] + path.removeprefix(top)) if top else self.repository.root / path
 
     @cached_property
     def editable(self) -> Callable[[str], bool]:
         """`rules.editable` with a memory, since every brief asks it of every file."""
         return cache(self.rules.editable)
+
+    @cached_property
+    def hidden_paths(self) -> HiddenPaths:
+        return HiddenPaths(self.rules, self.layout, self.repository.root)
 
 
 class Workspace(Folder):
@@ -99,7 +112,7 @@ class Workspace(Folder):
 
     @asynccontextmanager
     async def paused(self, port: int) -> AsyncIterator[None]:
-        async with self.site.sandbox.paused(port), self.site.machines.aside():
+        async with self.site.sandbox.paused(str(port)), self.site.machines.aside():
             try:
                 yield
             finally:

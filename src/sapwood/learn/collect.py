@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
+from sapwood.agents.allowance import RESOURCES, Allowance, Amounts, Ticket
+from sapwood.agents.roles import BudgetSpentError
 from sapwood.agents.team import Casting
 from sapwood.engine.compare import advance
 from sapwood.engine.compare_plan import Cell, seeded_cell
@@ -67,6 +70,24 @@ def plan(name: str, environment: str, project: Project, admission: Json, seed: i
     return episode
 
 
+class _SharedBudget(Allowance):
+    """When it runs out, the episode that found so waits to be interrupted with the rest, and can be resumed."""
+
+    def __init__(self, left: Callable[[str], Amounts], workers: int, on_spent: Callable[[str], None]) -> None:
+        super().__init__(left, workers)
+        self._on_spent = on_spent
+
+    @asynccontextmanager
+    async def admit(self, ticket: Ticket) -> AsyncIterator[int | None]:
+        async with AsyncExitStack() as stack:
+            try:
+                limit = await stack.enter_async_context(super().admit(ticket))
+            except BudgetSpentError as spent:
+                self._on_spent(spent.args[0])
+                await asyncio.Future()
+            yield limit
+
+
 class Collection:
     def __init__(self, episodes: Sequence[Episode], total: BudgetSection, tell: Callable[[str], None]) -> None:
         self._episodes, self._limits, self._tell = episodes, Limits(**total.model_dump()), tell
@@ -82,7 +103,11 @@ class Collection:
     def run(self, parallel: int) -> None:
         left = [each for each in self._episodes if each.row["state"] != "finished"]
         self._tell(f"{len(self._episodes):,} episodes in all, {len(left):,} to do.")
-        with batch(each.cell.project.repository.root for each in self._episodes), ExitStack() as stack:
+        roots = (each.cell.project.repository.root for each in self._episodes)
+        with batch(roots) as batch_name, ExitStack() as stack:
+            baselines = {each.admission["commit"]: each.cell.project.repository for each in left}
+            for commit, repository in baselines.items():
+                stack.enter_context(repository.keeping(batch_name, commit))
             tasks = [each.cell.project.task for each in left]
             if address := next((task.resources.ray for task in tasks if task.resources.ray), None):
                 from sapwood.lab.cluster.connection import connected
@@ -94,8 +119,9 @@ class Collection:
             self._side_by_side((each for each in left if each.admission["timed"]), 1)
 
     def _side_by_side(self, episodes: Iterable[Episode], parallel: int) -> None:
+        budget = _SharedBudget(self._left, parallel, self._stop_for)
         with ThreadPoolExecutor(parallel) as pool:
-            jobs = {pool.submit(self._play, episode) for episode in episodes}
+            jobs = {pool.submit(self._play, episode, budget) for episode in episodes}
             while jobs:
                 try:
                     done, jobs = wait(jobs, POLL_SECONDS)
@@ -104,6 +130,15 @@ class Collection:
                     self._halt_if_spent()
                 except KeyboardInterrupt:
                     self.stop_reason = "interrupted"
+
+    def _left(self, role: str) -> Amounts:
+        if not (self._limits.tokens or self._limits.usd):
+            return dict.fromkeys(RESOURCES, math.inf)
+        spent = self.spent()
+        return {name: (getattr(self._limits, name) or math.inf) - getattr(spent, name) for name in RESOURCES}
+
+    def _stop_for(self, limit: str) -> None:
+        self.stop_reason = self.stop_reason or limit
 
     def _halt_if_spent(self) -> None:
         for episode in self._episodes if self._must_stop() else ():
@@ -119,7 +154,7 @@ class Collection:
                 self.stop_reason = used[0]
         return bool(self.stop_reason)
 
-    def _play(self, episode: Episode) -> None:
+    def _play(self, episode: Episode, budget: Allowance) -> None:
         def listen(state: RunState, kind: str, data: Json) -> None:
             if kind == "session" and (work := asyncio.current_task()):
                 episode.spend, loop = state.ledger.total, work.get_loop()
@@ -134,7 +169,7 @@ class Collection:
         if self._must_stop():
             return
         try:
-            _take_stock(episode, advance(episode.cell, listen, episode.admission["commit"]))
+            _take_stock(episode, advance(episode.cell, listen, episode.admission["commit"], budget))
         except Exception as error:  # Whatever it was, the other episodes go on.
             refused = isinstance(error, UsageError)
             row |= {"state": "failed", "refused": refused, "error": str(error) if refused else repr(error)}

@@ -14,7 +14,6 @@ from sapwood.engine.standalone import scratch_pool
 from sapwood.errors import UsageError
 from sapwood.lab.checkout import check_patterns, commit_checkout, lay_out
 from sapwood.lab.evaluator import Evaluator, Reading
-from sapwood.lab.git import path_list
 from sapwood.lab.site import Project
 from sapwood.search.budget import Spend
 from sapwood.search.gate import Gate, Sample
@@ -66,9 +65,7 @@ def _with_reference(project: Project, baseline: str) -> str:
             raise BrokenReferenceError(f"{path} can't be part of the reference: {rules.explain(target)}.")
         blob = repository.text("hash-object", "-w", "--", str(path))
         entries.append(f"{'100755' if os.access(path, os.X_OK) else '100644'} {blob}\t{target}")
-    with repository.scratch_index(baseline) as index:
-        repository.run("update-index", "--add", "-z", "--index-info", stdin=path_list(entries), index=index)
-        return repository.commit(repository.text("write-tree", index=index), baseline, "The reference")
+    return repository.commit(repository.tree_with_entries(baseline, entries), baseline, "The reference")
 
 
 async def _measure(project: Project, baseline: str, reference: str, pass_fail: bool) -> Json:
@@ -77,7 +74,7 @@ async def _measure(project: Project, baseline: str, reference: str, pass_fail: b
         raise BrokenReferenceError("No headroom: the reference is the same code as the baseline.")
     gate, last, spent = Gate(maximize=project.task.maximize), evaluate.report_split, Spend()
     readings: defaultdict[tuple[str, str], list[Reading]] = defaultdict(list)
-    async with scratch_pool(project, baseline) as pool:
+    async with scratch_pool(project, baseline, reference) as pool:
         evaluator = Evaluator(pool, baseline)
 
         async def look(commit: str, split: str, seed: int) -> Sample:

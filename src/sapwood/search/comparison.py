@@ -95,7 +95,9 @@ class Comparison:
         scores = sorted(self.trunk + self.candidate)
         if found.sd or (steady(self.trunk) and steady(self.candidate)) or not all(map(coarse, scores)):
             return found
-        step = min(b - a for a, b in pairwise(scores) if not same(a, b))
+        # Neighbours can each be within rounding error of the next, while the two ends are not.
+        steps = [b - a for a, b in pairwise(scores) if not same(a, b)]
+        step = min(steps, default=scores[-1] - scores[0])
         return Spread(step / math.sqrt(len(self.gaps)), found.df)
 
     def estimate(self, gain: float, error: Spread, low_tail: float = TAIL) -> Estimate:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 DUST = 1e-12  # differences below this share of a score are rounding error
+LARGEST_COUNT = 2.0**50  # near 2**53 every float is whole, so being whole says nothing
 LARGEST = 1e290  # scores and errors are clamped here, which keeps every sum and bound finite
 
 
@@ -38,7 +39,14 @@ def mean(values: Sequence[float]) -> float:
 
 
 def same(a: float, b: float) -> bool:
+    """Whether two scores differ by no more than rounding error. A count has none, however large it is."""
+    if _is_count(a) and _is_count(b):
+        return a == b
     return math.isclose(a, b, rel_tol=DUST)
+
+
+def _is_count(score: float) -> bool:
+    return abs(score) < LARGEST_COUNT and score == round(score)
 
 
 def difference(a: float, b: float) -> float:

@@ -73,6 +73,8 @@ class Trial:
             needed = 2 if noise.single.sd and self._surplus(gain) > 0 else 1
         elif not coarse(scores.candidate[0]):
             needed = 2
+        elif noise.tie_rate == 1:
+            needed = self._cap
         else:
             needed = max(3, 1 + math.log(MERGE_TAIL, noise.tie_rate) if noise.tie_rate else 0)
         if len(scores.candidate) < min(needed, self._cap):

@@ -17,4 +17,11 @@ def post(folder: Path, act: Json) -> Path:
 
 
 def waiting(folder: Path) -> list[tuple[Path, Json]]:
-    return [(path, json.loads(path.read_text())) for path in sorted(folder.glob("inbox/*.json"))]
+    acts = []
+    for path in sorted(folder.glob("inbox/*.json")):
+        try:
+            acts.append((path, json.loads(path.read_text())))
+        except ValueError:
+            # A power cut can leave the file empty. It would otherwise stop every resume.
+            path.unlink()
+    return acts

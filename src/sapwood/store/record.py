@@ -4,12 +4,13 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from sapwood.errors import UsageError
+from sapwood.errors import UnreadableRunError
 from sapwood.search.budget import COLUMNS, Spend
 
 FORMAT_VERSION = 1
@@ -29,6 +30,13 @@ INSERT INTO clock VALUES (0);
 PRAGMA user_version = {FORMAT_VERSION};
 """
 
+# SQLite's codes for trouble that lies with the machine, and not with the file.
+MACHINE_FAULTS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
+PRIMARY_CODE_MASK = 0xFF
+ROWS_AT_A_TIME = 50
+# Before the split of a measurement that was made on data which has since changed.
+OUTDATED = "outdated "
+
 Json = dict[str, Any]
 
 
@@ -36,7 +44,8 @@ class Record:
     """Writes gather until `commit`, so that facts which belong together survive a crash together."""
 
     def __init__(self, folder: Path, *, create: bool = False) -> None:
-        self.folder, path = folder, folder / FILE
+        self.folder = folder
+        path = folder / FILE
         try:
             self._db = sqlite3.connect(f"{path.as_uri()}?mode={'rwc' if create else 'rw'}", uri=True, timeout=30)
             if create:
@@ -45,16 +54,29 @@ class Record:
             self._db.execute("PRAGMA synchronous = NORMAL")
             version = self._one("PRAGMA user_version")
             if version > FORMAT_VERSION:
-                raise UsageError(
+                raise UnreadableRunError(
                     f"Run {folder.name} is stored in format {version}, and this Sapwood reads up to format "
                     f"{FORMAT_VERSION}. Upgrade Sapwood to open it."
                 )
             self._stopped_at: float = self._one("SELECT seconds FROM clock")
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if create:
                 raise
-            raise UsageError(f"{path} can't be opened as a run: {error}.") from None
+            raise self.damaged(error) from None
+        if not isinstance(self._stopped_at, float):
+            raise self.damaged("it has no clock")
         self._started: float | None = None
+
+    def damaged(self, cause: object) -> UnreadableRunError:
+        return UnreadableRunError(
+            f"{self.folder / FILE} can't be opened as a run: {cause}. Its branch, if it has one, is still in git. "
+            f"`sapwood runs` lists the other runs, and `sapwood clean --run {self.folder.name}` removes this one."
+        )
+
+    def verify(self) -> None:
+        """Read every page, so that nothing is added to a file that is already damaged."""
+        if (finding := self._one("PRAGMA quick_check(1)")) != "ok":
+            raise self.damaged(" ".join(finding.split()))
 
     @property
     def seconds(self) -> float:
@@ -65,76 +87,107 @@ class Record:
         self._stopped_at, self._started = self.seconds, time.monotonic() if running else None
 
     def commit(self) -> None:
-        self._db.execute("UPDATE clock SET seconds = ?", (self.seconds,))
+        self._write("UPDATE clock SET seconds = ?", (self.seconds,))
         self._db.commit()
 
     def close(self) -> None:
         self._db.close()
 
     def add_event(self, kind: str, data: Json) -> None:
-        self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?)", (self.seconds, kind, json.dumps(data)))
+        self._write("INSERT INTO events VALUES (NULL, ?, ?, ?)", (self.seconds, kind, json.dumps(data)))
 
     def events(self, after: int = 0) -> Iterator[tuple[int, float, str, Json]]:
-        for number, seconds, kind, data in self._db.execute("SELECT * FROM events WHERE id > ?", (after,)):
-            yield number, seconds, kind, json.loads(data)
+        for number, seconds, kind, data in self._rows("SELECT * FROM events WHERE id > ?", (after,)):
+            yield number, seconds, kind, self._json(data)
 
     def last_ran(self) -> float:
         """As a Unix time. The file's own time won't do, since reading a killed run or copying it changes that."""
         query = "SELECT seconds, data FROM events WHERE kind IN ('created', 'session') ORDER BY id"
         began = 0.0
-        for seconds, text in self._db.execute(query):
-            data = json.loads(text)
+        for seconds, text in self._rows(query):
+            data = self._json(text)
             if stamp := data.get("created") or data.get("began"):
                 began = datetime.fromisoformat(stamp).timestamp() - seconds
         return began + self.seconds
 
     def add_measurement(self, node: str, tree: str, split: str, seed: int, reading: Json) -> None:
         row = (node, tree, split, seed, reading["score"], reading["seconds"], json.dumps(reading))
-        self._db.execute("INSERT INTO measurements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._write("INSERT INTO measurements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def measurement(self, tree: str, split: str, seed: int | None = None) -> Json | None:
         """The reading on this seed, or the first on any."""
         query = "SELECT reading FROM measurements WHERE tree = ? AND split = ? AND seed = coalesce(?, seed) ORDER BY id"
         found = self._one(query, tree, split, seed)
-        return json.loads(found) if found else None
+        return self._json(found) if found else None
 
     def measurements(self) -> Iterator[tuple[str, str, int, Json]]:
-        for tree, split, seed, reading in self._db.execute("SELECT tree, split, seed, reading FROM measurements"):
-            yield tree, split, seed, json.loads(reading)
+        query = "SELECT tree, split, seed, reading FROM measurements WHERE split NOT LIKE ?"
+        for tree, split, seed, reading in self._rows(query, (f"{OUTDATED}%",)):
+            yield tree, split, seed, self._json(reading)
+
+    def outdate_measurements(self) -> None:
+        """They stay in the record, and are never used again."""
+        self._write("UPDATE measurements SET split = ? || split WHERE split NOT LIKE ?", (OUTDATED, f"{OUTDATED}%"))
 
     def median_score(self, tree: str, split: str) -> float | None:
         query = "SELECT score FROM measurements WHERE tree = ? AND split = ? AND score IS NOT NULL"
-        scores: list[float] = [score for (score,) in self._db.execute(query, (tree, split))]
+        scores: list[float] = [score for (score,) in self._rows(query, (tree, split))]
         return median(scores) if scores else None
 
     def evaluations(self, split: str) -> int:
-        return int(self._one("SELECT count(*) FROM measurements WHERE split = ?", split))
+        return int(self._one("SELECT count(*) FROM measurements WHERE split IN (?, ?)", split, OUTDATED + split))
 
     def add_spend(self, role: str, node: str, spend: Spend, *, replacing: int | None = None) -> int:
         row = (replacing, self.seconds, role, node, *spend.row())
-        return self._db.execute(f"REPLACE INTO spend VALUES ({', '.join('?' * len(row))})", row).lastrowid or 0
+        return self._write(f"REPLACE INTO spend VALUES ({', '.join('?' * len(row))})", row)
 
     def spend(self) -> Iterator[tuple[str, str, Spend]]:
         sums = ", ".join(f"sum({column})" for column in COLUMNS)
-        for role, node, *amounts in self._db.execute(f"SELECT role, node, {sums} FROM spend GROUP BY role, node"):
+        for role, node, *amounts in self._rows(f"SELECT role, node, {sums} FROM spend GROUP BY role, node"):
             yield role, node, Spend(*amounts)
 
     def spend_over_time(self) -> Iterator[tuple[float, int, float]]:
         """The second, tokens and dollars of each charge for a model's work, in order."""
         query = "SELECT seconds, input_tokens + output_tokens, usd FROM spend WHERE input_tokens + output_tokens"
-        return self._db.execute(f"{query} ORDER BY seconds")
+        return self._rows(f"{query} ORDER BY seconds")
 
     def add_message(self, conversation: str, node: str, message: Json) -> None:
-        self._db.execute("INSERT INTO messages VALUES (NULL, ?, ?, ?)", (conversation, node, json.dumps(message)))
+        self._write("INSERT INTO messages VALUES (NULL, ?, ?, ?)", (conversation, node, json.dumps(message)))
 
     def messages(self, conversation: str) -> list[Json]:
-        rows = self._db.execute("SELECT message FROM messages WHERE conversation = ? ORDER BY id", (conversation,))
-        return [json.loads(message) for (message,) in rows]
+        rows = self._rows("SELECT message FROM messages WHERE conversation = ? ORDER BY id", (conversation,))
+        return [self._json(message) for (message,) in rows]
 
     def conversations(self, node: str) -> list[str]:
         query = "SELECT conversation FROM messages WHERE node = ? GROUP BY conversation ORDER BY min(id)"
-        return [name for (name,) in self._db.execute(query, (node,))]
+        return [name for (name,) in self._rows(query, (node,))]
 
     def _one(self, query: str, *values: object) -> Any:
-        row = self._db.execute(query, values).fetchone()
+        with self._noticing_damage():
+            row = self._db.execute(query, values).fetchone()
         return row and row[0]
+
+    def _rows(self, query: str, values: tuple[object, ...] = ()) -> Iterator[Any]:
+        with self._noticing_damage():
+            cursor = self._db.execute(query, values)
+            while rows := cursor.fetchmany(ROWS_AT_A_TIME):
+                yield from rows
+
+    def _write(self, query: str, values: tuple[object, ...]) -> int:
+        with self._noticing_damage():
+            return self._db.execute(query, values).lastrowid or 0
+
+    def _json(self, text: str) -> Json:
+        try:
+            return dict(json.loads(text))
+        except (ValueError, TypeError) as error:
+            raise self.damaged(f"an entry is not JSON ({error})") from None
+
+    @contextmanager
+    def _noticing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & PRIMARY_CODE_MASK in MACHINE_FAULTS:
+                raise
+            raise self.damaged(error) from None

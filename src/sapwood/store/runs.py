@@ -117,14 +117,17 @@ def pick(name: str, ids: list[str]) -> str:
 
 
 @contextmanager
-def batch(roots: Iterable[Path]) -> Iterator[None]:
-    """Mark these repositories' compared runs as in use. They may be thousands, so all link to one lock."""
+def batch(roots: Iterable[Path]) -> Iterator[str]:
+    """Mark these repositories' compared runs as in use. They may be thousands, so all link to one lock.
+
+    Yields the batch's name.
+    """
     places = [Runs(root) for root in set(roots)]
     with places[0].temporary(BATCH) as held, ExitStack() as stack:
         for link in (runs.scratch() / held.name for runs in places[1:]):
             link.symlink_to(held)
             stack.callback(link.unlink, missing_ok=True)
-        yield
+        yield held.name
 
 
 @contextmanager

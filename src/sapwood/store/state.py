@@ -20,12 +20,19 @@ class Attempt:
     base: Start
     # Whether it started from its parent's unmerged change.
     stacked: bool = False
+    # The trunk that its change is to be laid against, and the commit and git tree that would take its place.
+    against: str | None = None
+    candidate: str | None = None
+    candidate_tree: str | None = None
     # The executor's last commit and words, kept while that commit is scored.
     report: Json | None = None
     handed_in: bool = False
     # The gate's and the review's findings.
     evidence: Json | None = None
     review: Json | None = None
+    # What code has found of its claimed gain: why it can't confirm it, or that it is false.
+    doubt: str | None = None
+    saving_refused: bool = False
     started_at: float = 0.0
     judged_at: float | None = None
 
@@ -41,7 +48,12 @@ class Steering:
     first: list[str] = field(default_factory=list)
     vetoed: set[str] = field(default_factory=set)
     awaiting: dict[str, str] = field(default_factory=dict)
-    approved: set[tuple[str, str]] = field(default_factory=set)
+    approved_ideas: set[str] = field(default_factory=set)
+    # By node, the git tree that may merge. Records from version 0.1 name none.
+    approved_merges: dict[str, str | None] = field(default_factory=dict)
+
+    def allows_merge(self, node: str, tree: str) -> bool:
+        return node in self.approved_merges and self.approved_merges[node] in (tree, None)
 
 
 @dataclass
@@ -73,12 +85,25 @@ class RunState:
     # The researcher's findings, oldest first.
     research: list[Json] = field(default_factory=list)
     result: Json | None = None
+    # A digest of each ignored path as it was last lent, those that have changed, and what must be measured again.
+    lent: dict[str, str] | None = None
+    changed_data: list[str] = field(default_factory=list)
+    scores_outdated: bool = False
+    result_outdated: bool = False
     steering: Steering = field(default_factory=Steering)
     now: float = 0.0
 
     @property
     def merged(self) -> list[Node]:
         return self.tree.merged
+
+    def change_of(self, node: Node) -> tuple[str, str] | None:
+        """The two commits whose difference this node would bring to the trunk, an unmerged parent's work included."""
+        attempt = self.attempts.get(node.id)
+        if attempt is None or attempt.against is None:
+            return None
+        commit = attempt.candidate or node.last_commit
+        return (attempt.against, commit) if commit else None
 
     def apply(self, seconds: float, kind: str, data: Json) -> None:
         self.now = seconds
@@ -98,6 +123,20 @@ class RunState:
 
     def _on_baseline(self, dev: float) -> None:
         self.tree.root.dev = dev
+        self.scores_outdated = False
+
+    def _on_lent(self, digests: dict[str, str], changed: list[str]) -> None:
+        self.lent = digests
+        if changed:
+            self.changed_data = sorted({*self.changed_data, *changed})
+            self.scores_outdated = self.result_outdated = True
+
+    def _on_rescored(self, node: str, rounds: list[Json], **scores: Any) -> None:
+        self._update(node, rounds=[Round(**each) for each in rounds], **scores)
+
+    def _on_doubted(self, node: str, doubt: str | None, refused: bool) -> None:
+        self.attempts[node].doubt = doubt
+        self.attempts[node].saving_refused = refused
 
     def _on_proposed(self, parent: str, hypothesis: str, prior: float, plan: dict[str, str], rationale: str) -> None:
         node = self.tree.add(self.tree[parent], hypothesis, prior)
@@ -110,9 +149,16 @@ class RunState:
         self.tree.move(self.tree[node], "running")
         self.attempts[node] = Attempt(seed, base, started_at=self.now)
 
-    def _on_started(self, node: str, start: str, start_dev: float, stacked: bool) -> None:
+    def _on_started(self, node: str, start: str, start_dev: float, stacked: bool, trunk: str | None = None) -> None:
         self._update(node, start=start, start_dev=start_dev)
         self.attempts[node].stacked = stacked
+        self.attempts[node].against = (trunk or self.trunk) if stacked else start
+
+    def _on_challenged(self, node: str, commit: str, tree: str) -> None:
+        attempt = self.attempts[node]
+        attempt.against = self.trunk
+        attempt.candidate = commit
+        attempt.candidate_tree = tree
 
     def _on_round(
         self, node: str, commit: str | None, dev: float | None, failure: str | None, left_out: list[str]
@@ -144,6 +190,7 @@ class RunState:
             self.judged[candidate_tree] = node
         if status == "merged":
             assert judged.commit and candidate_tree
+            self._on_challenged(node, judged.commit, candidate_tree)
             self.trunk, self.trunk_tree = judged.commit, candidate_tree
             self.result, self.since_merge = None, 0
             # A new trunk is new ground for ideas.
@@ -170,15 +217,22 @@ class RunState:
     def _on_awaiting(self, node: str, what: str) -> None:
         self.steering.awaiting[node] = what
 
-    def _on_steered(self, request: str, action: str, node: str | None, text: str | None, budget: Json) -> None:
+    def _on_steered(
+        self,
+        request: str,
+        action: str,
+        node: str | None,
+        text: str | None,
+        budget: Json,
+        kind: str | None = None,
+        candidate: str | None = None,
+    ) -> None:
         steering = self.steering
         steering.acts.append({"request": request, "seconds": self.now, "action": action, "node": node, "text": text})
-        if action in ("add", "prioritise", "approve") and node:
-            what = steering.awaiting.pop(node, "idea") if action == "approve" else "idea"
-            steering.approved.add((node, what))
-            if what == "idea":
-                steering.first.append(node)
-                steering.awaiting = {each: kind for each, kind in steering.awaiting.items() if kind == "merge"}
+        if action == "approve" and node and (kind or steering.awaiting.get(node)) == "merge":
+            self._approve_merge(node, candidate)
+        elif action in ("add", "prioritise", "approve") and node:
+            self._approve_idea(node)
         elif action == "veto" and node:
             steering.vetoed.update(each.id for each in self.tree.subtree(self.tree[node]))
         elif action == "guide" and text:
@@ -188,6 +242,18 @@ class RunState:
             self.task["budget"] = asdict(self.ledger.limits)
         elif action in ("pause", "continue", "stop"):
             steering.paused, steering.stopping = action == "pause", steering.stopping or action == "stop"
+
+    def _approve_merge(self, node: str, candidate: str | None) -> None:
+        if candidate in (self.attempts[node].candidate_tree, None):
+            self.steering.approved_merges[node] = candidate
+            self.steering.awaiting.pop(node, None)
+
+    def _approve_idea(self, node: str) -> None:
+        steering = self.steering
+        steering.approved_ideas.add(node)
+        if node in self.tree.pending:
+            steering.first.append(node)
+            steering.awaiting = {each: kind for each, kind in steering.awaiting.items() if kind == "merge"}
 
     def _on_rebranched(self, branch: str) -> None:
         self.branch = branch
@@ -202,6 +268,7 @@ class RunState:
 
     def _on_measured(self, **result: Any) -> None:
         self.result = result
+        self.result_outdated = False
 
     def _on_ended(self, state: str, stop_reason: str, error: str | None) -> None:
         self.state, self.stop_reason, self.error = state, stop_reason, error
@@ -214,6 +281,13 @@ class RunState:
 
 
 def fold(record: Record) -> RunState:
+    try:
+        return _fold(record)
+    except (StopIteration, LookupError, TypeError, AttributeError, AssertionError) as error:
+        raise record.damaged(f"its events do not fit together ({error!r})") from None
+
+
+def _fold(record: Record) -> RunState:
     events = record.events()
     created = next(events)[3]
     task = created["task"]

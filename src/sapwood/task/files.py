@@ -93,6 +93,8 @@ class FileRules:
         self._always = {task_file, posixpath.join(folder, "sapwood.toml")}
         # Files that an evaluation command names, and that `edit` does not list.
         self.named: set[str] = set()
+        # The files that agents can read of what scores them, the dev command's own scripts first.
+        self.scoring: list[str] = []
         self._shadows: set[str] = set()
 
     def sealed(self, path: str) -> bool:
@@ -145,6 +147,7 @@ class FileRules:
             by_name = (path for path in matches if posixpath.basename(path) == posixpath.basename(written))
             named.difference_update(matches if named.issuperset(matches) else by_name)
         self.named = named
+        self.scoring = self._scoring_files(paths, root)
         fixed = [path for path in paths if path.endswith(".py") and not self.editable(path)]
         self._shadows = {path.removesuffix(".py") for path in fixed}
         for script in filter(named.__contains__, fixed):
@@ -152,6 +155,13 @@ class FileRules:
             for home in {self.folder, posixpath.dirname(script)}:
                 self._shadows.update(posixpath.join(home, module) for module in modules)
         self._shadows -= {path.removesuffix(".py") for path in paths if self.editable(path)}
+
+    def _scoring_files(self, paths: Collection[str], root: str) -> list[str]:
+        evaluate = self.task.evaluate
+        of_dev = _named(evaluate.dev, self.folder, paths, root)
+        of_held_out = _named(f"{evaluate.test or ''} {evaluate.final or ''}", self.folder, paths, root) - of_dev
+        visible = [path for path in self.named - of_held_out if not self.hidden(path)]
+        return sorted(visible, key=lambda path: (not SCRIPT.search(path), path not in of_dev, path))
 
 
 def command_words(command: str) -> list[str]:

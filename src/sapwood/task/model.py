@@ -126,6 +126,7 @@ class EvaluateSection(Section):
 class GateSection(Section):
     min_gain: Annotated[float | str, AfterValidator(_min_gain)] = 0.0
     max_repeats: Count | None = None
+    process_time: bool = True
 
 
 class BudgetSection(Section):

@@ -1,5 +1,6 @@
 """Keep the values of secret variables out of everything that is shown, stored or committed."""
 
+import base64
 import os
 import re
 from collections.abc import Iterable
@@ -38,3 +39,17 @@ class Secrets:
     def found_in(self, data: bytes) -> str | None:
         """The name of a variable whose value is in `data`."""
         return next((name for value, name in self._names.items() if os.fsencode(value) in data), None)
+
+
+def is_subscription_token(secret: str) -> bool:
+    """Claude.ai's tokens are known by their prefix, and ChatGPT's by a claim: a company's gateway may take a JWT."""
+    if "sk-ant-oat" in secret or "sk-ant-ort" in secret:
+        return True
+    parts = secret.split(".")
+    if len(parts) != 3:
+        return False
+    try:
+        claims = base64.urlsafe_b64decode(parts[1] + "==")
+    except ValueError:
+        return False
+    return b"https://api.openai.com/auth" in claims

@@ -4,7 +4,7 @@ import re
 
 from sapwood.store.record import Json
 from sapwood.text import line, number
-from sapwood.views.terminal import harmless, measured_splits
+from sapwood.views.terminal import harmless, measured_splits, other_notes
 
 MAX_STEPS, MAX_LISTED, MAX_DIFF = 20, 10, 15_000
 MAX_FINDINGS, MAX_QUOTES = 6, 3
@@ -23,6 +23,7 @@ def markdown(story: Json, diff: str) -> str:
     state = story["state"] + (f", as {story['why']}" if story["why"] else "")
     parts = [
         f"# {plain(story['goal'], 200)}",
+        f"**{plain(story['objection'])}**" if story["objection"] else "",
         f"**{plain(story['answer'])}**",
         f"Spent: {plain(story['cost'])}. Run `{story['run']}`: {state}. Branch `{story['branch']}`.",
         _table(
@@ -30,7 +31,7 @@ def markdown(story: Json, diff: str) -> str:
             [[side, *(number(story[side].get(split)) for split in splits)] for side in ("baseline", "best")],
         )
         * bool(splits),
-        "\n".join(f"> - {plain(note)}" for note in story["notes"]),
+        "\n".join(f"> - {plain(note)}" for note in other_notes(story)),
     ]
     if story["steps"]:
         parts += _changes(story["steps"], nodes, diff)

@@ -24,12 +24,13 @@ WITHHELD = "The candidate failed there. `sapwood show` has the output, which may
 
 def panel(run: StoredRun, node_id: str, differ: Differ) -> Json:
     node = find_node(run, node_id)
-    detail, start, commit = node_detail(run, node.id), node.start, node.last_commit
+    detail = node_detail(run, node.id)
+    change = run.state.change_of(node)
     if detail["gate"] and "gain" not in detail["gate"]:
         detail["gate"] = {"split": detail["gate"]["split"], "note": WITHHELD}
     return detail | {
         "parent_plan": run.state.tree[node.parent].plan if node.parent else {},
-        "diff": highlighted(differ(start, commit) if start and commit else ""),
+        "diff": highlighted(differ(*change) if change else ""),
         "transcripts": transcripts(run, node.id),
     }
 

@@ -30,6 +30,8 @@ def describe(state: RunState, kind: str, data: Json) -> str | None:
             shown = cited(data)
             quotes = count(len(shown["evidence"]), "quotation")
             return f"{shown['title']}, with {quotes}. {shown['trust']} {line(shown['answer'], 150)}"
+        case "lent" if data["changed"]:
+            return f"Ignored files have changed ({some(data['changed'], 4)}), so the scores are measured afresh."
         case "rebranched":
             return f"A branch of yours is in the way, so the result goes to {data['branch']}."
         case "dispatched" if node:

@@ -5,7 +5,7 @@ import secrets
 import socket
 import webbrowser
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 
@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from sapwood.errors import SapwoodError, UsageError
+from sapwood.errors import SapwoodError, UnreadableRunError, UsageError
 from sapwood.search.budget import Ledger
 from sapwood.store.record import Json, Record
 from sapwood.store.runs import Runs, StoredRun, is_live
@@ -27,7 +27,7 @@ from sapwood.views.story import story
 
 Steer = Callable[..., object]
 
-ACT_FIELDS = ("action", "node", "text", "attempts", "tokens", "usd", "time")
+ACT_FIELDS = ("action", "node", "text", "kind", "candidate", "attempts", "tokens", "usd", "time")
 MAX_ACT_BYTES = 100_000
 MAX_COMPARED = 12
 # Spend is no event, so a live run is told afresh this often even when nothing else has happened.
@@ -116,7 +116,7 @@ class Dashboard:
     async def _answer(self, request: Request) -> object:
         asked, query = (request.method, request.url.path), request.query_params
         if asked == ("GET", "/runs"):
-            return [self._compared(run) for run in self._runs.ids()[::-1][:MAX_COMPARED]]
+            return self._latest_runs()
         folder = self._runs.find(query.get("run") or self._first.name)
         if asked == ("POST", "/steer"):
             return await run_in_threadpool(self._steer, run=folder.name, **await _act(request))
@@ -133,6 +133,13 @@ class Dashboard:
                 return highlighted(self._differ(run.state.baseline, run.state.trunk))
         raise UsageError(f"The dashboard has no {' '.join(asked)}.")
 
+    def _latest_runs(self) -> list[Json]:
+        listed = []
+        for run in self._runs.ids()[::-1][:MAX_COMPARED]:
+            with suppress(UnreadableRunError):
+                listed.append(self._compared(run))
+        return listed
+
     def _compared(self, run: str) -> Json:
         stored = self._runs.open(run)
         with closing(stored.record):
@@ -148,4 +155,6 @@ async def _act(request: Request) -> Json:
         act = {}
     if "action" not in act or act.keys() - ACT_FIELDS or not all(isinstance(value, str) for value in act.values()):
         raise UsageError(f"An act is a JSON object of strings, with an action. Its keys: {', '.join(ACT_FIELDS)}.")
+    if act["action"] == "approve" and "kind" not in act:
+        raise UsageError("An approval must name its kind, idea or merge. Load the page again.")
     return act

@@ -39,6 +39,7 @@ def story(run: StoredRun) -> Json:
         "why": terminal.STOPS.get(found["stop_reason"]),
         "answer": terminal.gain(found),
         "cost": terminal.spent(found["spent"]),
+        "activity": [terminal.describe_activity(each) for each in found["activity"][: terminal.MAX_ACTIVITY]],
         "nodes": nodes,
         "research": [cited(each) for each in state.research],
         "curve": [[at.node, at.attempts, at.tokens, at.usd, at.seconds, at.best] for at in curves.curve(run)],

@@ -22,6 +22,7 @@ STOPS = {
     "killed": "its process was killed",
 }
 MAX_INDENT = 12
+MAX_ACTIVITY = 20
 
 
 def harmless(text: str) -> str:
@@ -31,6 +32,7 @@ def harmless(text: str) -> str:
 def status(run: Json) -> str:
     why = STOPS.get(run["stop_reason"])
     lines = [
+        *_objection(run),
         f"Run {run['run']}: {run['state']}{f', as {why}' if why else ''}",
         f"Goal: {line(run['goal'], 200)}",
         "",
@@ -40,15 +42,19 @@ def status(run: Json) -> str:
     for side in ("baseline", "best"):
         lines.append(f"  {side:<22}" + "".join(f"{number(run[side].get(split)):>13}" for split in splits))
     merged = [node for node in run["nodes"] if node["status"] == "merged"]
-    lines += ["", gain(run), f"Spent: {spent(run['spent'])}.", *run["notes"]]
+    lines += ["", gain(run), f"Spent: {spent(run['spent'])}.", *other_notes(run)]
     if merged:
         lines += ["", f"Merged into {run['branch']}:"]
         lines += [f"  {node['id']}  {line(node['hypothesis'], 100)}" for node in merged[-10:]]
     if run["paused"]:
         lines += ["", "Paused: `sapwood steer continue` goes on."]
     lines += [awaiting(each["node"], each["kind"]) for each in run["awaiting"]]
+    if run["activity"]:
+        lines += ["", *map(describe_activity, run["activity"][:MAX_ACTIVITY])]
     if run["state"] in ("interrupted", "failed"):
         lines += ["", "Next: `sapwood resume` goes on from here."]
+    elif run["objection"]:
+        lines += ["", "Next: keep your own code. `sapwood tree` shows what was tried and learned."]
     elif run["state"] == "finished":
         first = (
             "`sapwood apply` puts the change into your working tree"
@@ -59,16 +65,38 @@ def status(run: Json) -> str:
     return "\n".join(lines)
 
 
+def _objection(document: Json) -> list[str]:
+    return [document["objection"], ""] if document["objection"] else []
+
+
+def other_notes(run: Json) -> list[str]:
+    """The notes apart from the objection, which a view puts before all else."""
+    return [note for note in run["notes"] if note != run["objection"]]
+
+
 def measured_splits(run: Json) -> list[str]:
     return [split for split in ("dev", "test", "final") if run["baseline"].get(split) is not None]
 
 
 def awaiting(node: str, kind: str) -> str:
-    return f"The {kind} of {node} waits for you: `sapwood show {node}`, then `sapwood steer approve {node}` or `veto`."
+    approve = f"sapwood steer approve {node} {kind}"
+    return f"The {kind} of {node} waits for you: `sapwood show {node}`, then `{approve}` or `veto`."
+
+
+def describe_activity(activity: Json) -> str:
+    what, time = activity["what"][0].upper() + activity["what"][1:], duration(activity["seconds"])
+    others = some(activity["waits_for"], 3) or "its turn"
+    if activity["state"] == "waiting":
+        return f"{what} has been waiting {time} for {others}."
+    if activity["state"] == "held":
+        return f"{what} began {time} ago, and is held still for {others}."
+    return f"{what} has been running for {time}."
 
 
 def gain(run: Json) -> str:
     found = run["gain"]
+    if not found and run["objection"]:
+        return "Gain: none. The result failed when measured afresh."
     if not found:
         return "Gain: not measured." if run["state"] == "finished" else "Gain: measured when the run ends."
     if run["best"]["commit"] == run["baseline"]["commit"]:
@@ -79,10 +107,20 @@ def gain(run: Json) -> str:
     bounds = f"95% interval {found['low']:.4g} to {found['high']:.4g}"
     if found["low"] == found["high"]:
         bounds = "the same in every repeat" if found["repeats"] > 1 else "measured once"
+    if found["value"] < 0:
+        return _loss(run, where, bounds)
     doubt = " The interval includes no gain at all." if found["low"] <= 0 else ""
     value, metric = found["value"], run["metric"]
     change = f"{value:+.4g} {metric}" if run["direction"] == "maximize" else f"{metric} lower by {value:.4g}"
     return f"Gain: {change} on {where} ({bounds}).{doubt}"
+
+
+def _loss(run: Json, where: str, bounds: str) -> str:
+    found = run["gain"]
+    way = "lower" if run["direction"] == "maximize" else "higher"
+    doubt = " Noise could explain it." if found["high"] >= 0 else ""
+    change = f"{run['metric']} {way} by {-found['value']:.4g}"
+    return f"Loss: {change} on {where}, a gain of {found['value']:.4g} ({bounds}).{doubt}"
 
 
 def spent(amounts: Json) -> str:
@@ -116,7 +154,8 @@ def tree(run: Json, width: int) -> str:
             (child, trail + ("├─ " if index else "└─ "), trail + ("│  " if index else "   "))
             for index, child in enumerate(reversed(below))
         ]
-    return "\n".join([*lines, "", gain(run), *(note for note in run["notes"] if re.search("NOT|not held", note))])
+    warnings = [note for note in other_notes(run) if re.search("NOT|not held", note)]
+    return "\n".join([*_objection(run), *lines, "", gain(run), *warnings])
 
 
 def _short(node_id: str) -> str:
@@ -144,7 +183,9 @@ def node(detail: Json) -> str:
         "spent": spent(detail["spent"]),
     }
     rows = (f"  {name:<15}" + text.strip().replace("\n", "\n" + " " * 17) for name, text in facts.items() if text)
-    return "\n".join([f"Node {detail['id']}: {detail['status']}", *rows, "", detail["diff"]]).rstrip()
+    return "\n".join(
+        [*_objection(detail), f"Node {detail['id']}: {detail['status']}", *rows, "", detail["diff"]]
+    ).rstrip()
 
 
 def _finding(finding: Json) -> str:
@@ -165,8 +206,23 @@ def transcripts(conversations: list[Json]) -> Iterator[str]:
 def runs(listed: list[Json]) -> str:
     rows = [f"{'run':<22}{'state':<13}{'attempts':>8}{'gain':>12}  goal"]
     for run in listed:
+        if run["state"] == "unreadable":
+            rows.append(f"{run['run']:<22}{run['state']:<13}{run['error']}")
+            continue
         found = f"{run['gain']['value']:+.4g}" if run["gain"] else "-"
         marks = "[not held out] " * (not run["held_out"]) + "[NOT SEALED] " * (not run["sealed"])
+        if run["objection"]:
+            marks = f"[DO NOT APPLY: {'worse' if run['gain'] else 'failed'}] {marks}"
         goal = marks + line(run["goal"], 50)
         rows.append(f"{run['run']:<22}{run['state']:<13}{run['spent']['attempts']:>8}{found:>12}  {goal}")
     return "\n".join(rows)
+
+
+def applied(found: Json) -> str:
+    lines = _objection(found)
+    if not found["files"]:
+        lines.append("The change is already in place." if found["merged"] else "Nothing merged, so nothing changed.")
+        return "\n".join(lines)
+    lines.append(f"Changed {count(len(found['files']), 'file')}, uncommitted. `git diff` shows how.")
+    lines += [f"  {path}" for path in found["files"]]
+    return "\n".join([*lines, *other_notes(found)])

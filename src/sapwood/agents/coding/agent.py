@@ -5,16 +5,16 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from sapwood.agents import briefs, coordinator
+from sapwood.agents import briefs, coordinator, review
 from sapwood.agents.coding.gateway import run_program
 from sapwood.agents.coding.programs import Program
 from sapwood.agents.coding.upstream import AllowanceSpentError, Upstream
 from sapwood.agents.executor import NO_ROUNDS, executor_brief, report_in
-from sapwood.agents.roles import Agenda, Bench, Books, Desk, Printed, Report, Review, Thoughts
+from sapwood.agents.roles import Agenda, Bench, Books, Change, Desk, Printed, Report, Review, Thoughts
 from sapwood.agents.tools import Tool
 from sapwood.agents.transcript import last_object
 from sapwood.errors import OutageError
-from sapwood.search.tree import ROOT, Node, Tree
+from sapwood.search.tree import ROOT, Tree
 from sapwood.task.model import Task
 from sapwood.task.secrets import Secrets
 from sapwood.text import clip
@@ -56,6 +56,7 @@ class CodingAgent:
             {"evaluate": Tool("", evaluate), "last-result": Tool("", last_result)},
             lambda: (len(node.rounds), REQUESTS if bench.rounds_left else LAST_REQUESTS),
         )
+        printed.raise_if_killed(f"{self._program.name}, at work on {node.id},")
         if not printed.trouble:
             return report_in(printed.stdout)
         ending = f"{self._program.name} {printed.trouble}."
@@ -77,12 +78,12 @@ class CodingAgent:
             tools,
         )
 
-    async def review(self, desk: Desk, tree: Tree, nodes: list[Node], diff: str) -> Review:
+    async def review(self, desk: Desk, tree: Tree, change: Change) -> Review:
         async def ask(brief: str) -> Review:
-            system, schema = briefs.prompt("review"), coordinator.REVIEW_SCHEMA
-            return await self._ask(desk, "reviewer", nodes[-1].id, system, brief, schema, coordinator.review_in, {})
+            system, about = briefs.prompt("review"), change.nodes[-1].id
+            return await self._ask(desk, "reviewer", about, system, brief, review.SCHEMA, review.review_in, {})
 
-        return await coordinator.review_in_parts(self._task, nodes, diff, ROOM, ask)
+        return await review.review_in_parts(self._task, desk, change, ROOM, ask)
 
     async def _ask(
         self,

@@ -4,7 +4,6 @@ Only a key that the user hands over is taken. The programs' own logins are never
 tools to pass on a subscription's credentials, and OpenAI does not clearly allow it.
 """
 
-import base64
 import json
 import os
 import shlex
@@ -18,6 +17,7 @@ from typing import Any
 from sapwood.agents.coding import wire
 from sapwood.errors import UsageError
 from sapwood.task.model import Role
+from sapwood.task.secrets import is_subscription_token
 
 # The programs' own time-outs must outlast a pause. This is about the most that a JavaScript timer takes.
 NEVER_MS = 2_000_000_000
@@ -77,7 +77,7 @@ class Program:
                 continue
             if not (key.isascii() and key.isprintable()):
                 raise UsageError(f"{name} holds a character that no API key has. Copy the key again.")
-            if _is_subscription_token(key):
+            if is_subscription_token(key):
                 raise UsageError(
                     f"{name} holds a subscription's token, which Sapwood may not pass on. "
                     f"Take it out of there, and {self.key_advice}."
@@ -183,17 +183,3 @@ def _read(file: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
         return dict(parse(file.read_text("utf-8"))) if file.exists() else {}
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"{file} can't be read: {error}") from None
-
-
-def _is_subscription_token(secret: str) -> bool:
-    """Claude.ai's tokens are known by their prefix, and ChatGPT's by a claim: a company's gateway may take a JWT."""
-    if "sk-ant-oat" in secret or "sk-ant-ort" in secret:
-        return True
-    parts = secret.split(".")
-    if len(parts) != 3:
-        return False
-    try:
-        claims = base64.urlsafe_b64decode(parts[1] + "==")
-    except ValueError:
-        return False
-    return b"https://api.openai.com/auth" in claims

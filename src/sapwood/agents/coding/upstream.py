@@ -63,9 +63,13 @@ class Upstream:
                 f"the budget is in dollars, but no price is known for {tariff.model}. Give its role "
                 "price = {input = 3, output = 15} in dollars per million tokens, or set a budget in tokens."
             )
+        protocol = self._program.protocol
+        quote = tariff.quote(len(request.body), protocol.reply_limit(asked))
         failures = 0
         while True:
-            reply = await self._send(request, tariff)
+            async with self._account.admit(quote) as affordable:
+                body = json.dumps(protocol.limited(asked, affordable)).encode() if affordable else request.body
+                reply = await self._send(request, body, tariff)
             # The program mends some rejections itself, as by dropping a feature or compacting.
             if not self.trouble or reply.status in (400, 404, 413, 422) or b"context_length_exceeded" in reply.body:
                 return reply
@@ -75,13 +79,13 @@ class Upstream:
             await asyncio.sleep(pause)
             failures += 1
 
-    async def _send(self, request: Request, tariff: Tariff) -> Reply:
+    async def _send(self, request: Request, body: bytes, tariff: Tariff) -> Reply:
         try:
             login = self._program.login()
         except UsageError as error:
             raise self._outage(str(error)) from None
         reservation = self._account.reserve(tariff.estimate(len(request.body)))
-        reply = await post(self.client, login.url + request.target, request.headers | login.headers, request.body)
+        reply = await post(self.client, login.url + request.target, request.headers | login.headers, body)
         answer = self._program.protocol.answer(reply.events())
         # A reply that broke off may be billed, so its estimate stands.
         if answer.usage or reply.status not in (200, UNANSWERED):

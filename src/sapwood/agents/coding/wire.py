@@ -15,6 +15,7 @@ from sapwood.loopback import Json
 from sapwood.task.secrets import Secrets
 
 NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
+LEAST_THINKING = 1_024
 
 
 @dataclass
@@ -36,9 +37,25 @@ class Protocol(typing.Protocol):
 
     def answer(self, events: list[Json]) -> Answer: ...
 
+    def reply_limit(self, request: Json) -> int | None: ...
+
+    def limited(self, request: Json, tokens: int) -> Json:
+        """The request, with a lower limit on its reply."""
+
 
 class Messages:
     """Anthropic's."""
+
+    def reply_limit(self, request: Json) -> int | None:
+        return _count(request.get("max_tokens"))
+
+    def limited(self, request: Json, tokens: int) -> Json:
+        thinking = request.get("thinking")
+        if not (isinstance(thinking, dict) and _count(thinking.get("budget_tokens"))):
+            return request | {"max_tokens": tokens}
+        # The API wants a budget for thinking of at least 1,024 tokens, and below the limit.
+        budget = max(LEAST_THINKING, min(thinking["budget_tokens"], tokens - 1))
+        return request | {"max_tokens": max(tokens, budget + 1), "thinking": thinking | {"budget_tokens": budget}}
 
     def told(self, request: Json) -> Iterator[Message]:
         yield {"role": "system", "content": _text(request.get("system"))}
@@ -73,6 +90,12 @@ class Messages:
 
 class Responses:
     """OpenAI's."""
+
+    def reply_limit(self, request: Json) -> int | None:
+        return _count(request.get("max_output_tokens"))
+
+    def limited(self, request: Json, tokens: int) -> Json:
+        return request | {"max_output_tokens": tokens}
 
     def told(self, request: Json) -> Iterator[Message]:
         system = [request.get("instructions")]
@@ -141,6 +164,10 @@ class Recorder:
 
     def _redacted(self, message: Message) -> Message:
         return dict(json.loads(self._secrets.redact(json.dumps(message, ensure_ascii=False))))
+
+
+def _count(given: object) -> int | None:
+    return given if isinstance(given, int) and given > 0 else None
 
 
 def _usage(counts: Json, provider: str, api: str) -> Usage:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sapwood.agents.briefs import prompt
+from sapwood.agents.reasoning import final_answer
 from sapwood.agents.research.passages import QUESTION_WORDS, Passage, terms
 from sapwood.agents.research.turns import Draft, ModelLed, Step, Verdict
 from sapwood.agents.roles import BudgetSpentError
@@ -47,7 +48,8 @@ class Guided(ModelLed):
         texts = [each.text for each in (*reversed(self.reading.shown), *draft.evidence)]
         conversation = self.converse()
         conversation.begin(prompt("researcher-small"), "\n\n".join([*texts, f"Question: {self.question}"]))
-        answer = (await self.client.ask(conversation, max_tokens=80))["content"].strip().partition("\n\n")[0]
+        reply = await self.client.ask(conversation, max_tokens=80)
+        answer = (final_answer(reply["content"], []) or "").strip().partition("\n\n")[0]
         asked = stems(self.subject)
         news = stems(answer) - stems(self.question) - stems(" ".join(each.text for each in draft.evidence))
         # Its first word may be capitalised and no name, as in "According to".

@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,12 +19,12 @@ from sapwood.lab.cluster.connection import connected
 from sapwood.lab.cluster.node import Order
 from sapwood.lab.cluster.reservations import Place, Reservations
 from sapwood.lab.machines import VISIBLE, Machines, visible_gpus
-from sapwood.lab.pool import off_loop
 from sapwood.lab.result_file import VARIABLE
 from sapwood.lab.sandbox import Jail, Outcome, Sandbox, host
 from sapwood.lab.sandbox.client import warden
 from sapwood.lab.sandbox.view import survey
-from sapwood.lab.turns import Turns
+from sapwood.lab.threads import off_loop
+from sapwood.lab.turns import Activity, Turns
 from sapwood.task.model import Task
 from sapwood.text import clip
 
@@ -94,6 +95,9 @@ class Cluster(Machines):
 
         return await self.placed(work)
 
+    def activity(self) -> list[Activity]:
+        return [each for turns in set(self._turns_at.values()) for each in turns.activity()]
+
     def close(self) -> None:
         self._connection.close()
 
@@ -112,7 +116,10 @@ class Cluster(Machines):
         listing = await off_loop(self._listers.setdefault(jail.workspace, files.Lister(jail.workspace)).listing)
         # Of an evaluation's new files, only those of `produce` are ever read.
         keep_new_files = VARIABLE not in env or command == self._produce
-        reply = await place.peer.run(Order(command, replace(jail, env=env), timeout, stdin, listing, keep_new_files))
+        order = Order(command, replace(jail, env=env), timeout, stdin, listing, keep_new_files)
+        hold = partial(place.peer.paused, jail.workspace)
+        with self._turns_at[self.place()].holdable(hold) if jail.holdable else nullcontext():
+            reply = await place.peer.run(order)
         await off_loop(lambda: files.put(jail.workspace, reply.changes))
         # Writes to the result are counted by watching its folder, and what matters is whether there was a second.
         for _ in range(1 + (reply.result_writes > 1)) if reply.result else ():

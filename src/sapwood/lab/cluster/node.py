@@ -4,12 +4,11 @@ import asyncio
 import hashlib
 import os
 import shutil
-import signal
 import stat
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -18,17 +17,16 @@ from sapwood.errors import OutageError, UsageError
 from sapwood.lab.cluster import files
 from sapwood.lab.cluster.files import Entry
 from sapwood.lab.cluster.tunnel import Frame, TunnelEnd
-from sapwood.lab.evaluator import MIN_FREE_BYTES
 from sapwood.lab.folder import Stamp, walk
-from sapwood.lab.pool import off_loop
 from sapwood.lab.result_file import NAME, VARIABLE, fresh_result
 from sapwood.lab.sandbox import Jail, Outcome, choose_sandbox
 from sapwood.lab.sandbox.client import warden
 from sapwood.lab.sandbox.warden.tidy import remove
+from sapwood.lab.shortage import require_room
+from sapwood.lab.threads import off_loop
 from sapwood.text import some
 
 CACHE_SECONDS, GRACE_SECONDS = 3600, 5
-KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,9 @@ class Node:
         self._busy: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         # By the driver's port.
         self._tunnels: dict[int, TunnelEnd] = {}
+        # By the driver's workspace.
+        self._pause_names: dict[Path, str] = {}
+        self._pauses: defaultdict[Path, AsyncExitStack] = defaultdict(AsyncExitStack)
         (self._root / "cache").mkdir()
 
     async def seal(self, release: str, backend: str) -> str | None:
@@ -94,10 +95,22 @@ class Node:
         async with self._busy[order.jail.workspace]:
             try:
                 async with self._tunnels[port].on_node(order.jail) if port else nullcontext(order.jail) as jail:
+                    self._pause_names[jail.workspace] = replace(jail, workspace=home / "files").pause_name
                     return await self._run(replace(order, jail=jail), home / "files", home / "result")
             finally:
                 self._tunnels.pop(port, None)
                 await off_loop(lambda: remove(str(home)))
+
+    async def pause(self, workspace: Path) -> bool:
+        """False if no command runs there."""
+        try:
+            await self._pauses[workspace].enter_async_context(self._sandbox.paused(self._pause_names[workspace]))
+        except (KeyError, OSError):
+            return False
+        return True
+
+    async def go_on(self, workspace: Path) -> None:
+        await self._pauses[workspace].aclose()
 
     async def open_tunnel(self, port: int) -> None:
         self._tunnels[port] = TunnelEnd()
@@ -127,9 +140,9 @@ class Node:
         with fresh_result(results) as result:
             outcome = await self._sandbox.run(order.command, jail, timeout=order.timeout, stdin=order.stdin)
             writes = result.writes()
-            if outcome.code and shutil.disk_usage(root).free < MIN_FREE_BYTES:
-                raise OutageError(f"The disk that holds {self._root} on a node is full.")
-            if outcome.code in KILLED and not outcome.stopped:
+            if outcome.code:
+                _require_room_on_node(self._root)
+            if outcome.killed:
                 # If the node is being shut down, that must be the news, and not a failed command.
                 await asyncio.sleep(GRACE_SECONDS)
             try:
@@ -153,3 +166,10 @@ class Node:
 
     def _cached(self, digest: bytes) -> Path:
         return self._root / "cache" / digest.hex()
+
+
+def _require_room_on_node(folder: Path) -> None:
+    try:
+        require_room(folder)
+    except OutageError as error:
+        raise OutageError(f"On a node of the cluster: {error}") from None

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sapwood.errors import OutageError
 from sapwood.lab.cluster.node import Node, Order, Reply
 from sapwood.lab.cluster.tunnel import Frame, TunnelEnd
-from sapwood.lab.pool import off_loop
+from sapwood.lab.threads import off_loop
 
 BATCH_BYTES = 64 * 10**6
 
@@ -50,6 +50,17 @@ class Peer:
                     ray.cancel(reply)
                     await self._actor.settle.remote(root)
                 raise
+
+    @asynccontextmanager
+    async def paused(self, workspace: Path) -> AsyncIterator[None]:
+        """Holds still the command that runs in this workspace."""
+        try:
+            if not await self._actor.pause.remote(workspace):
+                raise ProcessLookupError
+            yield
+        finally:
+            with suppress(RayError):
+                await self._actor.go_on.remote(workspace)
 
     @asynccontextmanager
     async def _tunnel(self, port: int) -> AsyncIterator[None]:

@@ -39,14 +39,14 @@ class Sandbox:
             "timeout": float(timeout),
             "memory": int(jail.memory or DEFAULT_MEMORY),
             "output": OUTPUT_LIMIT,
-            "pause": jail.port and warden().pause_socket(jail.port),
+            "pause": jail.pause_name and warden().pause_socket(jail.pause_name),
         }
         return await warden().run(order | self._confine(order, jail, view))
 
     @asynccontextmanager
-    async def paused(self, port: int) -> AsyncIterator[None]:
-        """Stops every process of the running command that was given `port`, and its clock."""
-        reader, writer = await asyncio.open_unix_connection(warden().pause_socket(port))
+    async def paused(self, name: str) -> AsyncIterator[None]:
+        """Stops every process of the running command whose jail has this `pause_name`, and its clock."""
+        reader, writer = await asyncio.open_unix_connection(warden().pause_socket(name))
         with closing(writer):
             await reader.read(1)
             yield
@@ -85,7 +85,15 @@ class Sandbox:
 
     def _view(self, jail: Jail) -> View:
         env = host.environment(jail.env)
-        key = (jail.checkout, jail.borrowed, jail.layer, jail.read, jail.deny, *map(env.get, LOCATORS.split()))
+        key = (
+            jail.checkout,
+            jail.borrowed,
+            jail.stills,
+            jail.layer,
+            jail.read,
+            jail.deny,
+            *map(env.get, LOCATORS.split()),
+        )
         if key not in self._views:
             self._views[key] = survey(jail, env, warden().root)
         return self._views[key]

@@ -49,8 +49,8 @@ class Warden:
     def private_folder(self) -> str:
         return f"{self.root}/{next(self._numbers)}"
 
-    def pause_socket(self, port: int) -> str:
-        return f"{self.root}/pause-{port}"
+    def pause_socket(self, name: str) -> str:
+        return f"{self.root}/pause-{name}"
 
     async def run(self, order: dict[str, Any]) -> Outcome:
         if self._process.poll() is not None:
@@ -78,8 +78,7 @@ class Warden:
         result = marshal.loads(reply) if reply else "the process that watched it was killed"
         if isinstance(result, str):
             raise OutageError(f"The sandbox could not run a command: {result}")
-        code, out, err, seconds, stopped = result
-        return Outcome(code, out.decode(errors="replace"), err.decode(errors="replace"), seconds, stopped)
+        return Outcome(**result)
 
 
 async def _read_all(line: socket.socket) -> bytearray:

@@ -1,6 +1,8 @@
 """What a command may touch, and what came of running it."""
 
+import hashlib
 import os
+import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,9 +25,18 @@ class Jail:
     port: int = 0  # a TCP port of 127.0.0.1 that it reaches even without `network`
     env: Mapping[str, str] = field(default_factory=dict)
     memory: int | None = None  # bytes
+    holdable: bool = False  # whether a timed evaluation may hold it still
+    stills: tuple[tuple[str, str], ...] = ()  # a borrowed path, and the unchanging copy to show for it
     layer: Path | None = None  # a finished workspace, whose entries at borrowed paths lie over the checkout's
     remade: tuple[str, ...] = ()  # borrowed folders where the layer's takes the place of the checkout's
     mounts: Mapping[str, str] = field(default_factory=dict)  # absolute path: the workspace's folder seen there
+
+    @property
+    def pause_name(self) -> str:
+        """What its running command is known by, if it can be paused. A workspace runs one command at a time."""
+        if self.port:
+            return str(self.port)
+        return hashlib.sha256(bytes(self.workspace)).hexdigest()[:12] if self.holdable else ""
 
     def widened(self, **more: Any) -> Self:
         """Adds to the fields that hold several things, and sets the others."""
@@ -40,7 +51,24 @@ class Jail:
 @dataclass(frozen=True)
 class Outcome:
     code: int  # 128 + N after signal N, as in a shell
-    stdout: str
-    stderr: str
+    # As bytes, since text can take four times the room.
+    out: bytes
+    err: bytes
     seconds: float
     stopped: str | None = None  # why we ended it, in words
+    cpu_seconds: float = 0.0  # of all its processes
+    timed_out: bool = False
+    paused_seconds: float = 0.0
+
+    @property
+    def stdout(self) -> str:
+        return self.out.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.err.decode(errors="replace")
+
+    @property
+    def killed(self) -> bool:
+        """Whether something other than us ended it, as the kernel does when memory runs out."""
+        return not self.stopped and self.code in (128 + signal.SIGKILL, 128 + signal.SIGTERM)

@@ -45,7 +45,10 @@ def survey(jail: Jail, env: dict[str, str], private: str) -> View:
     sealed = outermost([checkout, *denied])
 
     places = outermost(map(os.path.normpath, jail.borrowed))
-    borrowed, over = _sources(set(places).difference(jail.remade), checkout, denied), {}
+    from_checkout = set(places).difference(jail.remade)
+    borrowed = _sources(from_checkout, checkout, denied)
+    borrowed |= {place: os.path.realpath(still) for place, still in jail.stills if place in from_checkout}
+    over = {}
     for place in places if layer else ():
         if os.path.exists(top := os.path.join(layer, place)) and os.path.realpath(top) == top:
             if not os.path.isdir(top) or not os.path.isdir(borrowed.get(place, "")):

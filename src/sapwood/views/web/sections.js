@@ -2,7 +2,7 @@
 // The sections that tell the run's story.
 
 function drawAnswer() {
-  const { gain, baseline, best, metric, direction, steps, held_out, notes, error, state } = view.story;
+  const { gain, baseline, best, metric, direction, steps, held_out, notes, error, state, objection } = view.story;
   const measured = gain && steps.length > 0;
   const split = measured ? gain.split : "dev";
   const [from, to] = measured ? [baseline[split], best[split]] : [view.story.curve[0]?.[BEST], view.story.curve.at(-1)?.[BEST]];
@@ -10,21 +10,27 @@ function drawAnswer() {
   const bounds = measured && (gain.low < gain.high ? `95% interval ${number(gain.low)} to ${number(gain.high)}` : gain.repeats > 1 ? "The same in every repeat" : "Measured once");
   const [ended, higher] = [state === "finished", direction === "maximize"];
   update("answer",
-    h("h2", measured ? `Gain on ${where}` : steps.length ? `So far, on ${where}` : "Result"),
-    steps.length
+    objection && h("p.objection", { role: "alert" }, objection),
+    h("h2", objection ? "Result" : measured ? `Gain on ${where}` : steps.length ? `So far, on ${where}` : "Result"),
+    objection ? lossHeadline(gain, metric, higher)
+      : steps.length
       ? h(`p.headline.${measured && gain.low > 0 ? "merged" : "baseline"}`, (higher ? signed : number)(measured ? gain.value : higher ? to - from : from - to), h("small", `${higher ? "" : " lower"} ${metric}`))
       : h("p.headline.baseline", ended ? "No gain" : "No gain yet"),
-    h("p.sure", measured ? [bounds, gain.low <= 0 && ", which includes no gain at all", "."]
+    h("p.sure", measured && objection ? `On ${where}. The gain is ${number(gain.value)}. ${bounds}.`
+      : measured ? [bounds, gain.low <= 0 && ", which includes no gain at all", "."]
       : !ended ? "The gain is measured when the run ends." : steps.length ? "The gain could not be measured afresh." : "No change cleared the gate."),
-    from != null && h("dl.facts",
+    from != null && (measured || !objection) && h("dl.facts",
       fact(steps.length ? "baseline" : `baseline ${metric} on dev`, number(from)),
       steps.length > 0 && [fact("best", number(to)), from !== 0 && fact("change", `${to > from ? "+" : ""}${percent((to - from) / Math.abs(from))}`)]),
     h("div.budget", budgetRows()),
     ["failed", "interrupted"].includes(state) && h("p.alarm", state === "failed" ? "The run failed. " : "The run was interrupted. ",
       command("resume"), " goes on from here. ", error ? h("pre", error) : state === "failed" && [command("status --json"), " has the cause."]),
-    notesView(notes),
+    notesView(notes.filter((note) => note !== objection)),
   );
 }
+
+const lossHeadline = (gain, metric, higherIsBetter) =>
+  h("p.headline.failed", gain ? ["Worse", h("small", ` ${metric} ${higherIsBetter ? "lower" : "higher"} by ${number(-gain.value)}`)] : "Failed");
 
 const notesView = (notes) => h("ul.notes", notes.map((note) => h(/NOT|not held/.test(note) ? "li.warning" : "li", note)));
 

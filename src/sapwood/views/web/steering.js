@@ -4,6 +4,10 @@
 const isLive = () => !REPORT && view.story.state === "running";
 const actButton = (label, action, node) => button(label, () => steer({ action, node }));
 
+// The click names what was on the page, so a late one approves nothing else.
+const approveButton = ({ node, kind, candidate }) =>
+  button(`Approve ${kind}`, () => steer({ action: "approve", node, kind, candidate: candidate ?? undefined }));
+
 async function steer(act, form) {
   try {
     const { taken } = await ask("steer", {}, act);
@@ -21,13 +25,13 @@ function nodeActions(node) {
   if ($("panel").dataset.id === node.id) text.value = $("panel").querySelector("input")?.value ?? "";
   const onsubmit = (event) => (event.preventDefault(), steer({ action: "add", node: node.id, text: text.value }, event.target));
   return h("form.actions", { onsubmit }, text, h("button", "Add"),
-    view.story.awaiting.some((each) => each.node === node.id) && actButton("Approve", "approve", node.id),
+    view.story.awaiting.filter((each) => each.node === node.id).map(approveButton),
     node.outcome === "pending" && actButton("Prioritise", "prioritise", node.id),
     node.parent && actButton("Veto", "veto", node.id));
 }
 
 function drawSteering() {
-  const { paused, awaiting, steering, nodes } = view.story;
+  const { paused, awaiting, steering, nodes, activity } = view.story;
   $("acts").hidden = !steering.length;
   update("acts", h("h2", "How it was steered"), h("ul.list", steering.map((act) =>
     h("li", h("span.quiet", `${duration(act.seconds)} in: `), h("b", act.action), ` ${shortId(act.node ?? "")} ${act.text ?? ""}`))));
@@ -36,8 +40,10 @@ function drawSteering() {
     button("Stop", () => confirm("Stop this run? It can be resumed.") && steer({ action: "stop" })));
   const waiting = new Set(awaiting.map((each) => each.node));
   update("now",
-    awaiting.map(({ node, kind }) => h("div.actions", h("span.badge.running", `${kind} waits for you`), nodeLink(node), actButton("Approve", "approve", node), actButton("Veto", "veto", node))),
-    nodes.filter((node) => node.outcome === "running" && !waiting.has(node.id)).map((node) => h("div.actions", badge("running"), nodeLink(node.id))));
+    awaiting.map((each) => h("div.actions", { title: each.candidate ?? "" }, h("span.badge.running", `${each.kind} waits for you`),
+      nodeLink(each.node), approveButton(each), actButton("Veto", "veto", each.node))),
+    nodes.filter((node) => node.outcome === "running" && !waiting.has(node.id)).map((node) => h("div.actions", badge("running"), nodeLink(node.id))),
+    activity.map((text) => h("p.quiet", text)));
 }
 
 $("say").onsubmit = (event) => {

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import os
+import resource
 import select
 import signal
 import socket
@@ -16,7 +17,8 @@ from .tidy import remove
 WEIGH_EVERY = 0.2
 
 
-def keep(order: dict[str, Any], harness: socket.socket) -> tuple[int, bytes, bytes, float, str | None]:
+def keep(order: dict[str, Any], harness: socket.socket) -> dict[str, Any]:
+    """Returns the fields of an `Outcome`."""
     stdin = _furnish(order)
     family.adopt_orphans()
     child_ended, wake = os.pipe()
@@ -43,6 +45,8 @@ def keep(order: dict[str, Any], harness: socket.socket) -> tuple[int, bytes, byt
     output = {out: bytearray(), err: bytearray()}
     deadline, weigh_at = started + order["timeout"], started + WEIGH_EVERY
     status = stopped = None
+    timed_out = False
+    paused_seconds = 0.0
     try:
         if lock:
             lock.attend()
@@ -52,7 +56,9 @@ def keep(order: dict[str, Any], harness: socket.socket) -> tuple[int, bytes, byt
                 if ready == harness.fileno():
                     stopped = "was cancelled"
                 elif door and ready == door.fileno():
-                    deadline += _hold(door, harness)
+                    pause = _hold(door, harness)
+                    deadline += pause
+                    paused_seconds += pause
                 elif not (data := os.read(ready, 2**16)):
                     watched.remove(ready)
                 elif ready == child_ended:
@@ -64,6 +70,7 @@ def keep(order: dict[str, Any], harness: socket.socket) -> tuple[int, bytes, byt
                 stopped = f"printed more than {order['output'] / 1e6:g} MB"
             elif status is None and now >= deadline:
                 stopped = f"timed out after {order['timeout']:g} s"
+                timed_out = True
             elif now >= weigh_at:
                 if family.uses_more_than(order["memory"]):
                     stopped = f"used more than {order['memory'] / 1e9:.3g} GB of memory"
@@ -78,7 +85,17 @@ def keep(order: dict[str, Any], harness: socket.socket) -> tuple[int, bytes, byt
         while select.select([pipe], [], [], 0)[0] and (data := os.read(pipe, 2**16)):
             text += data
     code = -signal.SIGKILL if status is None or stopped else os.waitstatus_to_exitcode(status)
-    return code if code >= 0 else 128 - code, bytes(output[out]), bytes(output[err]), now - started, stopped
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return {
+        "code": code if code >= 0 else 128 - code,
+        "out": output[out],
+        "err": output[err],
+        "seconds": now - started,
+        "stopped": stopped,
+        "cpu_seconds": used.ru_utime + used.ru_stime,
+        "timed_out": timed_out,
+        "paused_seconds": paused_seconds,
+    }
 
 
 def _listen(path: str) -> socket.socket:
@@ -87,13 +104,25 @@ def _listen(path: str) -> socket.socket:
 
 
 def _hold(door: socket.socket, harness: socket.socket) -> float:
-    """Keeps the command still until the caller at the door hangs up. Returns the seconds that this took."""
+    """Keeps the command still until every caller at the door has hung up. Returns the seconds that this took."""
     began, stopped = time.monotonic(), family.pause()
-    with door.accept()[0] as caller, contextlib.suppress(ConnectionError):
-        caller.send(b".")
-        select.select([caller, harness], [], [])
+    callers = [_greet(door)]
+    while callers and harness not in (ready := select.select([*callers, door, harness], [], [])[0]):
+        for line in ready:
+            if line is door:
+                callers.append(_greet(door))
+            else:
+                callers.remove(line)
+                line.close()
     family.send(stopped, signal.SIGCONT)
     return time.monotonic() - began
+
+
+def _greet(door: socket.socket) -> socket.socket:
+    caller = door.accept()[0]
+    with contextlib.suppress(ConnectionError):
+        caller.send(b".")
+    return caller
 
 
 def _furnish(order: dict[str, Any]) -> int:

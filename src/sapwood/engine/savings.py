@@ -1,0 +1,65 @@
+"""Whether a candidate's claimed saving of time is real, as far as code can tell. `search.timing` has the rule."""
+
+from collections.abc import Generator
+
+from sapwood.engine.session import Session
+from sapwood.engine.side_by_side import compare
+from sapwood.search.gate import Look, Sample
+from sapwood.search.timing import TOO_GOOD_RATIO, Saving, saving_of
+from sapwood.search.tree import Node
+from sapwood.text import number
+
+# Taken only where the evaluations so far leave it open.
+MOST_PAIRS = 4
+# A gain that deserves a look, whatever the process's time shows.
+STARTLING_RATIO = 100
+
+
+async def measure_saving(session: Session, node: Node, candidate: str, split: str) -> Saving | None:
+    """May raise `CandidateFailedError`."""
+
+    def pairs() -> Generator[Look, Sample, None]:
+        for repeat in range(MOST_PAIRS):
+            saving = _saving(session, candidate, split)
+            if saving is None or saving.plainly_shows or not saving.must_show:
+                return
+            yield Look("candidate", repeat)
+            yield Look("trunk", repeat)
+
+    saving = _saving(session, candidate, split)
+    if saving and saving.must_show and not saving.plainly_shows:
+        await compare(session, node.id, pairs, split, session.state.trunk, candidate, "saving")
+        return _saving(session, candidate, split)
+    return saving
+
+
+def _saving(session: Session, candidate: str, split: str) -> Saving | None:
+    scorer = session.scorer
+    habits = scorer.habits.get(split)
+    before, after = scorer.timings(session.state.trunk, split), scorer.timings(candidate, split)
+    if not (session.task.gate.process_time and habits and habits.took_time and habits.form and before and after):
+        return None
+    return saving_of(session.task.metric, habits.form.unit, before, after)
+
+
+def is_false(saving: Saving | None) -> bool:
+    return saving is not None and saving.must_show and not saving.shows
+
+
+def explain(saving: Saving) -> str:
+    return (
+        f"It claims to save {saving.claimed:.3g} s, but its whole process, of {saving.process:.3g} s, "
+        f"was only {max(saving.shown, 0.0):.3g} s quicker"
+    )
+
+
+def doubt_of(session: Session, saving: Saving | None, trunk_dev: float, candidate_dev: float) -> str | None:
+    """Why a gain in a timing, which code can't refuse, may still be too good to be true."""
+    if saving and not saving.shows:
+        return f"{explain(saving)}."
+    low, high = sorted((trunk_dev, candidate_dev))
+    limit = STARTLING_RATIO if saving else TOO_GOOD_RATIO
+    if session.scorer.named_like_a_timing and low > 0 and high / low >= limit:
+        scores = f"from {number(trunk_dev)} to {number(candidate_dev)}"
+        return f"Its score on dev went {scores}, by a factor of {high / low:,.0f}."
+    return None
