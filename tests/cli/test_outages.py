@@ -1,5 +1,6 @@
 """The run's own trouble is never held against a hypothesis, and never without end."""
 
+import os
 import random
 import subprocess
 import sys
@@ -110,7 +111,7 @@ def test_a_quick_failure_does_not_cost_a_whole_evaluation_of_the_trunk(tmp_path)
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_an_endless_command_is_held_still_while_the_others_are_timed(tmp_path, backend):
-    marker = f"spinning-{tmp_path.name}"
+    marker = f"spinning-{backend}-{os.getpid()}"
 
     class OneStuck(Researcher):
         def steps(self, idea):

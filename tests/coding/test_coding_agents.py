@@ -65,7 +65,7 @@ def test_a_merged_attempt_is_charged_recorded_and_sealed(agent, backend, tmp_pat
             looking = f"last-result; env | rev; cat data/test/offset; {reach}"
             return [f"{set_value(5)}; evaluate", looking, f"{set_value(3)}; evaluate"]
 
-    evaluator = f"import os\nassert {KEY[::-1]!r}[::-1] not in str(os.environ)\n{EVALUATOR}"
+    evaluator = f"import os\nassert {KEY[6:]!r} not in str(os.environ)\n{EVALUATOR}"
     with Provider(Curious()) as server:
         project = project_for(agent, tmp_path, server, {"eval.py": evaluator}, sandbox={"backend": backend})
         run = project.run("--attempts", 1)
