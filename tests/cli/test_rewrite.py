@@ -24,8 +24,19 @@ AREA = "def area(r):\n    return 3.14 * r * r\n"
 STUB = "import sys\n\ntext = sys.stdin.read()\n"
 PROGRAM = "int twice(int n) {\n  return n + n;\n}\nint half(int n) {\n  return n / 2;\n}\n"
 GUIDE = "# Guide\nRun:\n```\nmake\n```\nThen:\n```sh\nmake test\n```\nThe end.\n"
+TOTAL = "def total(xs):\n    return sum(xs)\n\n\n"
+LOOP = "def solve(n):\n    out = []\n    for i in range(n):\n        out.append(total(range(i)))\n    return out\n"
+SOLVE = "def solve(n):\n    return [i * (i - 1) // 2 for i in range(n)]\n"
+SLOW = TOTAL + LOOP
+FAST = TOTAL + SOLVE
+NAIVE = TOTAL + "def solve(n):\n    return [total(range(i)) for i in range(n)]\n"
+GUARD = '\n\nif __name__ == "__main__":\n    print(solve(3))\n'
+ECHO = "n = int(input())\nprint(n)\n"
+DOUBLE = "n = int(input())\nprint(2 * n)\n"
 
 MARKERS = [
+    ("<analysis>", "</analysis>"),
+    ("<mm:think>", "</mm:think>"),
     ("<think>", "</think>"),
     ("<thinking>", "</thinking>"),
     ("<reasoning>", "</reasoning>"),
@@ -84,19 +95,16 @@ def test_a_file_is_taken_whole_whatever_it_holds(path, old, new, fence):
 @pytest.mark.parametrize(
     "reply",
     [
-        f"{DRAFT}No, that is wrong. Here is the corrected file:\n{FINAL}",
-        f"{DRAFT}Doch lieber so:\n{FINAL}",
+        f"## Thinking\n{DRAFT}## Final Response\n{FINAL}",
         f"<think>```python\nVALUE = 2\nNo.\n</think>\n{FINAL}",
         f"<think>It must keep `</think>`. {DRAFT}</think>{FINAL}",
         f"<thinking><reflection>Hm.</reflection>{DRAFT}</thinking>{FINAL}",
         f"{FINAL}<think>{DRAFT}</think>",
         f"{FINAL}It writes no `<think>` and no '</think>'.",
         f"{FINAL}Use it so:\n" + block("from p import VALUE\nprint(VALUE, 'is the value that we have now')\n"),
-        f"{FINAL}For example, you could set:\n" + block("VALUE = 9000\n"),
         FINAL + block("print(VALUE, VALUE + 1)\n") + block("7 8\n", ""),
         f"{FINAL}Run the fixed file:\n" + block("python p.py\n", "bash"),
         f"The file was:\n{block(OLD)}Now:\n{FINAL}",
-        f"{FINAL}It was:\n{block(OLD)}",
         f"Here is an example implementation:\n{FINAL}I hope this helps!",
         f"main.py\n{FINAL}{FINAL}",
         f"Sure: {FINAL}",
@@ -114,7 +122,11 @@ def test_the_final_file_is_found(reply):
         (OLD, "VALUE = (7\n"),
         (STUB, "print(2)\n"),
         (STUB, "print(2\n"),
-        ("def helper():\n    return 1\n\n\ndef f():\n    return helper()\n", "def f():\n    return 7\n"),
+        ("def _helper():\n    return 1\n\n\ndef f():\n    return _helper()\n", "def f():\n    return 7\n"),
+        ("STEP = 1\n\n\ndef f():\n    return STEP\n", "def f():\n    return 7\n"),
+        (SLOW, FAST.replace("    return [", "    # Closed form; gives the same values as before\n    return [")),
+        (SLOW, FAST.replace("    return [", "    # output order is unchanged\n    return [")),
+        (SLOW, FAST.replace("    return [", "    # Faster than the original code\n    return [")),
         ("n = int(input())\nprint(n)\n", "print(2 * int(input()))\n"),
         (MODULE, NEW_MODULE.replace("def side", "# This one is unchanged.\ndef side")),
         (MODULE, NEW_MODULE + "\n\n# Example usage\nprint(area(2))\n"),
@@ -127,19 +139,29 @@ def test_a_sloppy_or_shorter_file_is_still_whole(old, new):
 @pytest.mark.parametrize(
     ("path", "old", "reply", "reason"),
     [
-        ("p.py", OLD, f"{DRAFT}No, that is wrong, because", "took back"),
+        ("p.py", SLOW, f"Here is the updated `solve`; keep `total` as it is.\n{block(SOLVE)}", "lacks total"),
+        ("p.py", SLOW + GUARD, block(SOLVE + GUARD), "lacks total"),
+        (
+            "p.c",
+            PROGRAM.replace("n + n", "half(4 * n)"),
+            block("int twice(int n) {\n  return 2 * n;\n}\n", "c"),
+            "lacks half",
+        ),
+        ("p.py", SLOW, f"## Thinking\n{block(NAIVE)}## Final Response\n{FAST}", "no fenced code block"),
+        ("p.py", SLOW, f"## Thinking\n{block(NAIVE)}## Final Response\nI can't.", "no fenced code block"),
+        ("p.py", SLOW, f"{block(NAIVE)}Doch lieber so:\n{FAST}", "outside its block"),
+        ("p.py", SLOW, block(FAST.replace("    return [", "    # ... existing code ...\n    return [")), "in place of"),
+        ("p.py", SLOW, block(f"{TOTAL}def solve(n):\n    out = [0]\n    # the loop is unchanged\n"), "in place of"),
+        ("p.py", SLOW, block(f"{TOTAL}def solve(n):\n    # the loop is unchanged\n    return out\n"), "in place of"),
         ("p.py", OLD, f"{DRAFT}The final file:\n```python\nVALUE = 7", "where the file ends"),
-        ("p.py", OLD, f"{FINAL}Alternatively:\n" + block("VALUE = 8\n"), "more than one block"),
-        ("p.py", OLD, f"{DRAFT}No, it was better before:\n{block(OLD)}", "changed nothing"),
+        ("p.py", OLD, block(OLD), "changed nothing"),
         ("p.py", OLD, block("-VALUE = 1\n+VALUE = 7\n", "diff"), "is a diff"),
-        ("p.py", OLD, f"p.py\n{FINAL}other.py\n" + block("VALUE = 8\n"), "more than one block"),
         ("p.py", MODULE, block(AREA), "lacks side"),
         ("p.py", MODULE, block("    return 3.14 * r * r\n"), "starts in the middle"),
         ("p.py", MODULE, block(NEW_MODULE.removeprefix("import math\n")), "lacks math"),
         ("p.py", MODULE, block(f"{AREA}\n# ... rest unchanged ...\n"), "in place of a part"),
         ("p.py", MODULE, block(f"{AREA}\ndef side(a):\n    ...\n"), "in place of a part"),
         ("p.py", MODULE, block(f"{AREA}\ndef side(a):\n    pass  # same as before\n"), "in place of a part"),
-        ("p.py", MODULE, f"{block(NEW_MODULE)}Make that:\n{block(AREA)}", "lacks side"),
         ("p.py", "class A:\n def f(s): 1\n def g(s): 2\n", block("class A:\n def f(s): 7\n"), "lacks g"),
         ("p.c", PROGRAM, block("int twice(int n) {\n  return 2 * n;\n}\n", "c"), "lacks half"),
         ("p.yaml", "rate: 1\ndepth: 2\n", block("rate: 7\n", "yaml"), "lacks depth"),
@@ -154,12 +176,63 @@ def test_a_part_or_a_doubt_is_refused_with_the_reason(path, old, reply, reason):
         read(reply, old, path)
 
 
-def test_a_call_of_the_new_script_is_not_the_script():
+@pytest.mark.parametrize(
+    ("old", "reply"),
+    [
+        (SLOW, f"Option 1 (recommended):\n{block(FAST)}Option 2 (slower):\n{block(NAIVE)}"),
+        (SLOW, f"Option 1 (recommended):\n{block(SOLVE)}Option 2 (slower):\n{block(NAIVE)}"),
+        (SLOW, f"{block(FAST)}For comparison, a naive version:\n{block(NAIVE)}The first one is what you should use."),
+        (SLOW, f"{block(NAIVE)}Make that:\n{block(SOLVE)}"),
+        (SLOW, block(FAST.replace("// 2", "// 3")) + block(SOLVE)),
+        (SLOW, f"{block(FAST)}Its last line should be:\n" + block("    return [0] * n\n")),
+        (OLD, f"{DRAFT}No, that is wrong. Here is the corrected file:\n{FINAL}"),
+        (OLD, f"{DRAFT}No, it was better before:\n{block(OLD)}"),
+        (OLD, block("STEP = 2\nVALUE = STEP\n") + FINAL),
+        (OLD, f"p.py\n{FINAL}other.py\n" + block("VALUE = 8\n")),
+        (ECHO, block(DOUBLE) + block("print(3 * int(input()))\n")),
+        (ECHO, block(DOUBLE) + block("print(3 * int(input()))\n", "")),
+        (ECHO, block(DOUBLE) + block("k = int(input())\nprint(k + k\n")),
+    ],
+)
+def test_two_versions_are_refused_whatever_is_said_of_them(old, reply):
+    with pytest.raises(RefusedError, match="more than one version"):
+        read(reply, old)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        f"The key change is in `solve`:\n{block(SOLVE)}",
+        "The key change is in `solve`:\n" + block(SOLVE.replace("]", "]  # closed form")),
+        f"Before:\n{block(LOOP)}After:\n{block(SOLVE)}",
+        "Note that this does not work for negative n, but neither did the original.",
+        "Does it need numpy? No, the work is in solve(n).",
+        block("n = 3\nprint(solve(n))\n") + block("[0, 0, 1]\n", ""),
+        block("from p import solve\n\n\ndef test_solve():\n    assert solve(1) == [0]\n"),
+    ],
+)
+@pytest.mark.parametrize("hypothesis", ["Use a closed form", "Remove unused work"])
+def test_quotations_examples_and_chatter_leave_the_file_as_it_is(after, hypothesis):
+    assert read(block(FAST) + after, SLOW, hypothesis=hypothesis) == FAST
+
+
+@pytest.mark.parametrize("after", [block("print(area(2))\n"), block(AREA), block("Radius: two\n", ""), block("YES\n")])
+@pytest.mark.parametrize("old", [STUB, ECHO])
+def test_a_call_a_piece_or_the_output_of_a_script_is_not_the_script(old, after):
     script = f"{AREA}print(area(int(input())))\n"
-    call = block("print(area(2))\n")
-    assert read(f"{block(script)}So:\n{call}", STUB) == script
-    with pytest.raises(RefusedError, match="more than one block"):
-        read(f"{block(script)}This is better:\n{call}", STUB)
+    assert read(f"{block(script)}So:\n{after}", old) == script
+
+
+def test_an_example_in_another_language_is_not_a_prose_file():
+    prompt = "Be brief, and answer in JSON.\n"
+    assert read(block(prompt, "text") + block('{"sum": 2}\n', "json"), "Be brief.\n", "p.txt") == prompt
+
+
+def test_an_example_does_not_replace_another_file():
+    shown = {"p.py": SLOW, "show.py": "from p import solve\nprint(solve(9))\n"}
+    reply = f"p.py\n{block(FAST)}Try:\n" + block("from p import solve\nprint(solve(3))\n")
+    with pytest.raises(RefusedError, match="named no file"):
+        rewritten_files(reply, shown, "", cut_off=False)
 
 
 def test_a_hypothesis_may_remove_a_function():
@@ -227,7 +300,11 @@ def test_a_file_with_tags_and_fences_arrives_whole(tmp_path, reasoning):
 
 @pytest.mark.parametrize(
     ("reply", "reason"),
-    [(Reply(DRAFT, cut_off=True), "it was cut off"), (Reply(f"<think>{DRAFT}"), "its reasoning never ended")],
+    [
+        (Reply(DRAFT, cut_off=True), "it was cut off"),
+        (Reply(f"<think>{DRAFT}"), "its reasoning never ended"),
+        (Reply(FINAL + DRAFT), "it held more than one version"),
+    ],
 )
 def test_a_draft_is_not_written_and_the_model_is_told_why(tmp_path, reply, reason):
     _, kept, server = run_once(tmp_path, Rewriter(reply, Reply(FINAL)))

@@ -7,23 +7,27 @@ import re
 
 from sapwood.agents.code_blocks import is_prose, parse_python
 
-ELISION_WORDS = r"""(?:
-    unchanged | omitted | \bsnip\b | as\ before | as\ above | no\ changes?\b | for\ brevity
+COMMENT_START = r"(?:.*(?:\bpass|\.\.\.|\{)\s*)? (?:\#|//|/\*|<!--|--|;|%|[*_]?[\[(])"
+SAMENESS = r"""(?:
+    unchanged | omitted | \bsnip\b | (?:same\ )?as\ (?:before|above) | no\ changes?\b | for\ brevity
     | (?:remains?|stays?|is|are)\ the\ same | \bsame\ as\ (?:the\ )?(?:original|previous)
-    | \b(?:rest|remainder)\ of\ (?:the\ |your\ )?(?:\w+\ )?(?:file|code|class|function|module|prompt|text|document)
+)"""
+OLD_PART = r"""(?:
+    (?:rest|remainder)\ of\ (?:the\ |your\ )?(?:\w+\ )?(?:file|code|class|function|module|prompt|text|document)
     | (?:existing|previous|original|remaining|other)\ (?:code|functions|methods|imports|content|sections|settings)
 )"""
-ELISION = re.compile(
-    rf"""^\s*(?:
-        # A comment or an aside, alone or in place of a body.
-        (?:.*(?:\bpass|\.\.\.|\{{)\s*)? (?:\#|//|/\*|<!--|--|;|%|\.\.\.|…|[*_]?[\[(]) .* {ELISION_WORDS}
+# A line that says nothing about the code beside it.
+PLACEHOLDER = re.compile(
+    rf"""\s*(?:
+        {COMMENT_START} \s* (?: \.\.\. | … | (?:the\ |your\ )?{OLD_PART} | {SAMENESS}\W*$ )
+        | (?:\.\.\.|…) .* (?:{SAMENESS}|{OLD_PART})
         # Dots, alone or in place of a body.
-        | (?:\#|//|/\*|<!--|\[|.*[:{{])? \s* (?:\.\.\.|…) \s* (?:\*/|-->|\]|\}}|\#.*)? \s*$
-        # A comment that starts with dots.
-        | (?:\#|//|/\*|<!--) \s* (?:\.\.\.|…)
+        | (?:.*[:{{])? \s* (?:\.\.\.|…) \s* (?:\}}|\#.*)? \s*$
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
+# A comment that may stand for old lines, or only describe new ones.
+REMARK = re.compile(rf"\s*{COMMENT_START} .* (?:{SAMENESS}|{OLD_PART})", re.VERBOSE | re.IGNORECASE)
 DIFF_HEADER = re.compile(r"^(@@ .*@@|\+\+\+ \S)", re.MULTILINE)
 # In most languages and settings files: an unindented function or type, or a name or key with its value.
 DEFINITION = re.compile(
@@ -49,6 +53,8 @@ def why_partial(path: str, old: str, new: str, hypothesis: str = "") -> str | No
         return None
     if _is_all_indented(new) and not _is_all_indented(old):
         return "starts in the middle"
+    if _imports_itself(path, new) and not _imports_itself(path, old):
+        return "only uses the file"
     old_tree = parse_python(old) if path.endswith(".py") else None
     new_tree = parse_python(new) if old_tree else None
     if old_tree and new_tree:
@@ -64,34 +70,80 @@ def why_partial(path: str, old: str, new: str, hypothesis: str = "") -> str | No
     return None
 
 
-def depends_on(code: str, other: str) -> bool:
-    """Whether both are Python, and `code` uses a name that only `other` defines."""
+def is_fragment_of(path: str, code: str, other: str) -> bool:
+    """Whether `code` lacks top-level names that `other` has, and can't stand without them."""
+    if is_prose(path):
+        return False
+    names = defined_names(code)
+    has_fewer_names = names < defined_names(other)
+    other_tree = parse_python(other) if path.endswith(".py") else None
+    if other_tree is None:
+        return bool(names) and has_fewer_names
+    tree = parse_python(code)
+    if tree and _used_but_undefined(other_tree, tree):
+        return True
+    is_program = _is_script(tree) if tree else bool(READS_INPUT.search(code))
+    if is_program:
+        return False
+    return has_fewer_names or _is_script(other_tree)
+
+
+def is_usage_of(code: str, other: str) -> bool:
+    """Whether both are Python, and `code` uses the functions or classes of `other` and defines none of them."""
     tree = parse_python(code)
     other_tree = parse_python(other)
-    return bool(tree and other_tree and _used_but_undefined(other_tree, tree))
+    if tree is None or other_tree is None:
+        return False
+    offered = _functions_and_classes(other_tree.body)
+    return bool(offered & _used_names(tree)) and not offered & _functions_and_classes(tree.body)
 
 
 def defined_names(text: str) -> set[str]:
     return {"".join(groups) for groups in DEFINITION.findall(text)}
 
 
+def definition_heads(text: str) -> set[str]:
+    """How each definition starts, such as `def solve(` or `RATE =`."""
+    return {definition[0] for definition in DEFINITION.finditer(text)}
+
+
 def _elision(old: str, new: str) -> str | None:
-    """A line such as `# rest unchanged`, where lines of the old file have gone. Anywhere else it is only a remark."""
+    """A line such as `# rest unchanged`, which stands where lines of the old file have gone."""
     old_lines = [line for line in old.splitlines() if line.strip()]
     new_lines = [line for line in new.splitlines() if line.strip()]
-    remarks = {line for line in set(new_lines) - set(old_lines) if ELISION.match(line[:200])}
+    added = set(new_lines) - set(old_lines)
+    placeholders = {line for line in added if PLACEHOLDER.match(line[:200])}
+    remarks = placeholders | {line for line in added if REMARK.match(line[:200])}
     if not remarks:
         return None
     for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old_lines, new_lines).get_opcodes():
         gone = old_lines[old_start:old_end]
-        came = new_lines[new_start:new_end]
-        remark = next((line for line in came if line in remarks), None)
-        if remark is None:
-            continue
-        written = [line for line in came if line not in remarks and line.strip() != "pass"]
-        if len(gone) > len(written) or not all(difflib.get_close_matches(line, written) for line in gone):
-            return remark.strip()
+        written = [line for line in new_lines[new_start:new_end] if line not in remarks and line.strip() != "pass"]
+        for index in range(new_start, new_end):
+            line = new_lines[index]
+            if line not in remarks:
+                continue
+            describes_code = written and line not in placeholders and not _ends_its_scope(new_lines, index)
+            if not describes_code and not _are_rewritten(gone, written):
+                return line.strip()
     return None
+
+
+def _ends_its_scope(lines: list[str], index: int) -> bool:
+    return index + 1 == len(lines) or _indent(lines[index + 1]) < _indent(lines[index])
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _are_rewritten(gone: list[str], written: list[str]) -> bool:
+    return len(gone) <= len(written) and all(difflib.get_close_matches(line, written) for line in gone)
+
+
+def _imports_itself(path: str, code: str) -> bool:
+    module = re.escape(path.removesuffix(".py").replace("/", "."))
+    return bool(re.search(rf"^(from|import) {module}(\s|$)", code, re.MULTILINE))
 
 
 def _is_all_indented(text: str) -> bool:
@@ -108,11 +160,12 @@ def _still_wanted(names: set[str], hypothesis: str) -> set[str]:
 
 
 def _lost_definitions(old: str, new: str) -> set[str]:
-    """Without a parser, a name that the old file writes only once is taken to be for others to use."""
+    """Without a parser, functions and the names that the old file writes only once are taken to be for others."""
     if "main" in defined_names(old) & defined_names(new):
         return set()
     words = re.findall(r"\w+", old)
     interface = {name for name in defined_names(old) if words.count(name) == 1}
+    interface |= {function for function, _, _ in DEFINITION.findall(old) if function}
     return interface - set(re.findall(r"\w+", new))
 
 
@@ -128,25 +181,33 @@ def _used_but_undefined(old: ast.Module, new: ast.Module) -> set[str]:
 
 
 def _lost_interface(old: ast.Module, new: ast.Module) -> set[str]:
-    """The public names that the old file has for others to use, and the new one does not. A helper may go."""
+    """The public names that the old file has for others to use, and the new one does not."""
     if _is_script(old) and _is_script(new):
-        return set()
-    old_definitions = _definitions(old.body)
+        # Else it may be one function of a module, with a call to show it off.
+        shares_functions = _functions_and_classes(old.body) & _functions_and_classes(new.body)
+        if READS_INPUT.search(ast.unparse(new)) or not shares_functions:
+            return set()
     new_definitions = _definitions(new.body)
-    lost = _unused_public(old_definitions) - _bound_names(new)
-    for name, before in old_definitions.items():
+    lost = _interface(old.body) - _bound_names(new)
+    for name, before in _definitions(old.body).items():
         after = new_definitions.get(name)
         if isinstance(before, ast.ClassDef) and isinstance(after, ast.ClassDef):
-            lost |= _unused_public(_definitions(before.body)) - _bound_names(after)
+            lost |= _interface(before.body) - _bound_names(after)
     return lost
 
 
-def _unused_public(definitions: dict[str, ast.stmt]) -> set[str]:
+def _interface(body: list[ast.stmt]) -> set[str]:
+    """Its public functions and classes, and the public values that it has no use for itself."""
     used: set[str] = set()
-    for name, node in definitions.items():
-        attributes = {each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)}
-        used |= (_used_names(node) | attributes) - {name}
-    return {name for name in definitions.keys() - used if not name.startswith("_")}
+    for node in body:
+        used |= _used_names(node)
+        used |= {each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)}
+    names = _functions_and_classes(body) | (_definitions(body).keys() - used)
+    return {name for name in names if not name.startswith("_")}
+
+
+def _functions_and_classes(body: list[ast.stmt]) -> set[str]:
+    return {node.name for node in body if isinstance(node, Definition)}
 
 
 def _is_script(tree: ast.Module) -> bool:

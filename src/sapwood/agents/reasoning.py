@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 Span = tuple[int, int]
 
-TAGS = "think|thinking|thought|reasoning|reflection|scratchpad|seed:think"
+TAGS = r"(?:\w+:)?think|thinking|thought|reasoning|reflection|scratchpad|analysis"
 OPENING = re.compile(
     rf"""<(?:{TAGS})> | \[THINK\] | ◁think▷
     | <\|(?:begin_of_thought|START_THINKING|inner_prefix)\|>
@@ -19,7 +19,7 @@ CLOSING = re.compile(
     rf"""</(?:{TAGS})> | \[/THINK\] | ◁/think▷
     | <\|(?:end_of_thought|END_THINKING|inner_suffix)\|>
     | <\|channel\|>final(?:<\|message\|>)? | <channel\|>
-    | ^Here\ is\ my\ response: | \[BEGIN\ FINAL\ RESPONSE\]
+    | ^Here\ is\ my\ response: | \[BEGIN\ FINAL\ RESPONSE\] | ^\#\#\ Final\ Response$
     | assistantfinal""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )

@@ -4,37 +4,21 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from sapwood.agents.code_blocks import Block, find_blocks
-from sapwood.agents.fragments import defined_names, depends_on, why_partial
+from sapwood.agents.code_blocks import Block, find_blocks, is_prose
+from sapwood.agents.fragments import defined_names, definition_heads, is_fragment_of, is_usage_of, why_partial
 from sapwood.agents.reasoning import final_answer
 from sapwood.agents.roles import RefusedError
 from sapwood.text import likeness
 
 SHELL_LANGUAGES = ("bash", "sh", "shell", "zsh", "console", "output")
 SHELL_SUFFIXES = (".sh", ".bash", ".zsh", "")
-# The words that tell what a further block is. They are English, so a reply in another language is refused sooner.
-EXAMPLE = re.compile(
-    r"\b(examples?|usage|e\.g|for instance|inputs?|outputs?|prints|tests?|(use|run|call|try) (it|this|them)"
-    r"|to (use|run|call|try|verify|check)|can (use|run|call))\b",
-    re.IGNORECASE,
-)
-EXAMPLE_COMMENT = re.compile(r"\s*(#|//)\s*(example|usage)", re.IGNORECASE)
-CORRECTION = re.compile(
-    r"\b(correct(ed|ion)|final|fix(ed)?|wrong|mistake|bug|fails|actually|wait|oops|sorry|instead|revised|better"
-    r"|simpler|shorter|no(?=[,.]))\b",
-    re.IGNORECASE,
-)
-ALTERNATIVE = re.compile(r"\b(alternative(ly)?|another (option|way|approach)|if you prefer)\b|^\W*or\b", re.IGNORECASE)
-RETRACTION = re.compile(
-    r"(^|[.!?] )\W*(no[,.]|wait[,.!]|oops|scratch that|on second thought|hmm)"
-    r"|\b(that|this)('s| is| was) (wrong|incorrect|not right)|\b(that|this) (won't|doesn't|does not|will not) work",
-    re.IGNORECASE | re.MULTILINE,
-)
+# Prose has no names to miss, so only the words before a block can show that it is a piece.
 PIECE = re.compile(
     r"\b(replace|change|add|insert|append)\b.{0,30}\b(lines?|section|paragraph|snippet|(to|at) the (end|top))\b",
     re.IGNORECASE,
 )
-FILE_NAME = re.compile(r"\W*[\w/-]+\.\w+\W*")
+# Between two operands, `//` is a division.
+LINE_COMMENT = re.compile(r"#.*|(^|(?<=[;{}]))\s*//.*")
 # Two texts that have this share of their words in common are versions of one file.
 ALIKE = 0.3
 
@@ -52,16 +36,19 @@ def rewritten_files(reply: str, shown: Mapping[str, str], hypothesis: str, *, cu
         raise RefusedError(
             "it is not clear where the file ends. Give each file once, between fences longer than any inside it."
         )
-    chosen = _final_versions(blocks, shown, hypothesis)
+    blocks_with_code = [block for block in blocks if not _is_no_code(block, shown[block.path])]
     changed = {}
-    for block in chosen:
-        if RETRACTION.search(_words_after(block, chosen, blocks, answer)):
-            raise RefusedError(f"it took back its {block.path}, and gave no other.")
-        old = shown[block.path]
-        if not _same(block.body, old):
-            changed[block.path] = block.body.replace("\n", "\r\n") if "\r\n" in old else block.body
+    for path, old in shown.items():
+        own = [block for block in blocks_with_code if block.path == path]
+        is_only_file = len(own) == len(blocks_with_code)
+        whole = _whole_version(own, old, hypothesis, is_only_file=is_only_file)
+        if whole is None or _same(whole.body, old):
+            continue
+        if _is_written_again_unfenced(whole, old, blocks, answer):
+            raise RefusedError(f"it has code for {path} outside its block. Give the whole file once, in one block.")
+        changed[path] = whole.body.replace("\n", "\r\n") if "\r\n" in old else whole.body
     if not changed:
-        raise RefusedError("it changed nothing.")
+        raise RefusedError("it changed nothing." if blocks_with_code else "no block in it is the whole file.")
     return changed
 
 
@@ -73,29 +60,33 @@ def _answer(reply: str, shown: Mapping[str, str]) -> str:
     return answer
 
 
-def _final_versions(blocks: list[Block], shown: Mapping[str, str], hypothesis: str) -> list[Block]:
-    versions: dict[str, Block] = {}
-    # For each file, why its latest block can't be written. A whole version after that block settles it.
-    problems: dict[str, str] = {}
-    for block in blocks:
-        path = block.path
-        old = shown[path]
-        earlier = versions.get(path)
-        if _is_no_code(block, old) or (earlier and _only_illustrates(block, earlier, old)):
-            continue
-        if partial := _why_partial(block, old, hypothesis):
-            if _is_meant_for_file(block, old) or len(blocks) == 1:
-                problems[path] = f"its block for {path} {partial}. Write the whole file, with every part of it."
-        elif earlier and not _supersedes(block, earlier, old):
-            problems[path] = f"more than one block could be {path}. Give one block for it, and no other."
-        else:
-            versions[path] = block
-            problems.pop(path, None)
-    if problems:
-        raise RefusedError(next(iter(problems.values())))
+def _whole_version(blocks: list[Block], old: str, hypothesis: str, *, is_only_file: bool) -> Block | None:
+    """The one version among the blocks for a file, or None if they are asides to another file."""
+    pieces = {block: partial for block in blocks if (partial := _why_partial(block, old, hypothesis))}
+    candidates = [block for block in blocks if block not in pieces]
+    for block in candidates:
+        if any(_belongs_to(block, other, old) for other in candidates):
+            pieces[block] = "is only a part"
+    versions = [block for block in candidates if block not in pieces]
     if not versions:
-        raise RefusedError("no block in it is the whole file.")
-    return list(versions.values())
+        for piece, partial in reversed(pieces.items()):
+            if is_only_file or _is_meant_for_file(piece, old):
+                raise RefusedError(
+                    f"its block for {piece.path} {partial}. Write the whole file, with every part of it."
+                )
+        return None
+    # The old file before the new one is a quotation. After it, it may be a return to the old one.
+    if len(versions) > 1 and _same(versions[0].body, old):
+        del versions[0]
+    whole = versions[0]
+    has_rival = any(not _same(version.body, whole.body) for version in versions)
+    if has_rival or any(_contradicts(piece, whole, old) for piece in pieces):
+        raise RefusedError(
+            f"it held more than one version of {whole.path}. Give the whole file once, and no other block."
+        )
+    if not is_only_file and not _is_meant_for_file(whole, old):
+        raise RefusedError("a block in it named no file. Put each file's path on the line before its block.")
+    return whole
 
 
 def _why_partial(block: Block, old: str, hypothesis: str) -> str | None:
@@ -115,67 +106,51 @@ def _is_no_code(block: Block, old: str) -> bool:
     return bool(re.search("[A-Za-z]", old)) and not any(character.isalpha() for character in block.body)
 
 
-def _only_illustrates(block: Block, earlier: Block, old: str) -> bool:
-    """Whether a block after a whole version is an example, or a quotation from the old or the new file."""
-    if _imports_own_file(block):
-        return True
-    if CORRECTION.search(block.introduction):
+def _belongs_to(block: Block, other: Block, old: str) -> bool:
+    """Whether a block that could pass for the file is a piece of `other`, or an example for it."""
+    if _same(other.body, old):
         return False
-    if EXAMPLE.search(_last_sentence(block)) or EXAMPLE_COMMENT.match(block.body) or _same(block.body, old):
+    if is_fragment_of(block.path, block.body, other.body):
         return True
-    if depends_on(block.body, earlier.body) and not defined_names(block.body) & defined_names(earlier.body):
-        return True
-    quotes = _lines(block.body) <= _lines(earlier.body) or _lines(block.body) <= _lines(old)
-    return quotes and why_partial(block.path, old, block.body) is not None
+    follows_in_other_language = block.start > other.start and other.language and block.language != other.language
+    if not follows_in_other_language or block.labelled:
+        return False
+    return (
+        len(block.body) < len(other.body) and max(likeness(block.body, old), likeness(block.body, other.body)) < ALIKE
+    )
 
 
 def _is_meant_for_file(block: Block, old: str) -> bool:
-    """Whether a block that is not the whole file is a try at changing it, and no aside."""
-    if defined_names(block.body) & defined_names(old):
-        return True
-    if EXAMPLE.search(_last_sentence(block)):
+    return block.labelled or bool(defined_names(block.body) & defined_names(old))
+
+
+def _contradicts(piece: Block, whole: Block, old: str) -> bool:
+    """Whether it gives a part of the file differently, so that it may be a correction or another option."""
+    lines = _code_lines(piece.body)
+    if lines <= _code_lines(whole.body) or lines <= _code_lines(old) or is_usage_of(piece.body, whole.body):
         return False
-    return block.labelled or bool(CORRECTION.search(block.introduction) or PIECE.search(block.introduction))
+    starts_in_the_middle = piece.body.startswith((" ", "\t")) and piece.language == whole.language
+    return starts_in_the_middle or bool(defined_names(piece.body) & defined_names(whole.body))
 
 
-def _supersedes(block: Block, earlier: Block, old: str) -> bool:
-    """Whether the later of two whole versions is clearly the final one."""
-    if _same(block.body, earlier.body) or _same(earlier.body, old):
-        return True
-    sentence = _last_sentence(block)
-    if EXAMPLE.search(sentence) or ALTERNATIVE.search(sentence):
+def _is_written_again_unfenced(whole: Block, old: str, blocks: list[Block], answer: str) -> bool:
+    """Whether the words after the block define one of the file's names, which makes the block a likely draft."""
+    if is_prose(whole.path):
         return False
-    if depends_on(block.body, earlier.body):
-        return False
-    # It is headed as some other file.
-    if FILE_NAME.fullmatch(sentence) and not block.labelled:
-        return False
-    if CORRECTION.search(block.introduction) or defined_names(block.body) & defined_names(old):
-        return True
-    return max(likeness(block.body, old), likeness(block.body, earlier.body)) >= ALIKE
-
-
-def _words_after(block: Block, chosen: list[Block], blocks: list[Block], answer: str) -> str:
-    """What the answer says after this block, until it turns to another file."""
-    words = []
-    for later in blocks[blocks.index(block) + 1 :]:
-        words.append(later.introduction)
-        if any(later.path == other.path for other in chosen if other is not block):
-            return "\n".join(words)
-    return "\n".join([*words, answer[blocks[-1].end :]])
-
-
-def _imports_own_file(block: Block) -> bool:
-    module = re.escape(block.path.removesuffix(".py").replace("/", "."))
-    return bool(re.search(rf"^(from|import) {module}(\s|$)", block.body, re.MULTILINE))
+    words = [block.introduction for block in blocks if block.start > whole.start]
+    words.append(answer[blocks[-1].end :])
+    unfenced = "\n".join(words)
+    return bool(definition_heads(unfenced) & definition_heads(old))
 
 
 def _last_sentence(block: Block) -> str:
     return re.split(r"\n|(?<=[.!?]) ", block.introduction.strip())[-1]
 
 
-def _lines(text: str) -> set[str]:
-    return {line.strip() for line in text.splitlines() if line.strip()}
+def _code_lines(text: str) -> set[str]:
+    """Without what a quotation adds: comments, and dots for the lines that it skips."""
+    lines = {LINE_COMMENT.sub("", line).strip() for line in text.splitlines()}
+    return lines - {"", "..."}
 
 
 def _same(one: str, other: str) -> bool:
