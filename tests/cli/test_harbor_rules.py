@@ -150,7 +150,7 @@ BUILT = {
         ("Edit only `work.py` (the cost) and `tally.py` (the scale).", {}, "tally.py work.py"),
         ("Edit only `main.py`.", {}, "main.py"),
         ("Edit only `/app/new.py`.", {}, "new.py"),
-        ("Only change files under `src/`.", PACKAGE, "src/a.py src/new.py"),
+        ("Only change files under `src/`.", PACKAGE, "src/a.py"),
         ("Only change `src/*.py`.", PACKAGE, "src/a.py"),
         ("Edit only `*.py`. Leave `tally.py` alone.", {}, "work.py"),
         ("Edit only `/app/fast.py`.", {"environment/Dockerfile": f"{DOCKERFILE}COPY work.py fast.py\n"}, "work.py"),
@@ -181,6 +181,101 @@ BUILT = {
 def test_the_harness_is_told_from_the_work(tmp_path, instruction, files, expected):
     moves = {"moves.txt"} if files is READS_MOVES else set()
     assert editable(tmp_path, instruction, files, new={"json.py", "new.py", "src/new.py"} | moves) == expected
+
+
+SOLVES_MAIN = {"solution/solve.sh": "cp /solution/best.py /app/main.py\n"}
+# The harness calls the work through tally.py.
+CHAIN = {"environment/main.py": "import tally", "environment/tally.py": "import work\nprint(1 / work.COST)\n"}
+NAMED_HELPER = {"environment/main.py": "import score, tally, work", "environment/score.py": "SCALE = 1\n"}
+PIPE = {
+    "environment/main.py": None,
+    "environment/tally.py": "print(1 / int(input()))\n",
+    "tests/test.sh": f"python3 work.py | python3 tally.py > {REWARD}\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("instruction", "files", "expected"),
+    [
+        ("| File | Editable |\n|-|-|\n| work.py | ✓ |\n| main.py | X |", {}, "work.py"),
+        ("| File | Editable |\n|-|-|\n| work.py | yes |\n| tally.py | x |", {}, "work.py"),
+        ("| File | Editable |\n|-|-|\n| work.py | O |\n| tally.py | X |", {}, ASKS),
+        ("| File | Read-only |\n|-|-|\n| main.py | x |\n| tally.py | x |", {}, "work.py"),
+        ("| File | Editable |\n|-|-|\n| work.py | yes |\n| main.py | yes, to debug |", NO_TALLY, ASKS),
+        ("You may edit:\n- `work.py`\n\n- `main.py`: the benchmark", NO_TALLY, "work.py"),
+        ("Only change the functions invoked in `main.py`.", {}, ASKS),
+        ("Only modify the constants referenced in `main.py`.", {}, ASKS),
+        ("Edit only the dependency of `main.py`.", {}, ASKS),
+        ("Make work.py cheaper. Only change the functions invoked in `main.py`.", NO_TALLY, ASKS),
+        ("Make work.py cheaper. Only change the constants scaled in `tally.py`.", {}, ASKS),
+        ("Only change the functions invoked in `tally.py`.", CHAIN, ASKS),
+        ("Speed up the functions invoked in `tally.py`.", CHAIN, ASKS),
+        ("Only change the numbers consumed in `tally.py`.", PIPE, ASKS),
+        ("Only change the moves counted in `main.py`.", READS_MOVES | {"environment/moves.txt": "ab"}, ASKS),
+        ("Edit only `work.py`. Only change the functions invoked in `main.py`.", {}, "work.py"),
+        ("Only change the loop in `main.py`.", SOLVES_MAIN, "main.py"),
+        ("Only change the loop in `main.py`.", ONE_SOURCE | {"environment/main.py": "print(1)"}, "main.py"),
+        ("| File | Role |\n|-|-|\n| main.py | Edit |\n| work.py | Edit |", {}, "main.py work.py"),
+        ("Only change the cost that is rated in `score.py`.", NAMED_HELPER, ASKS),
+        ("You may edit:\n- `work.py`\n- `score.py`", NAMED_HELPER, "score.py work.py"),
+        ("Only change the loop in `work.c`.", C_TASK, "work.c"),
+    ],
+)
+def test_a_loose_rule_opens_what_could_be_the_harness_only_with_other_evidence(tmp_path, instruction, files, expected):
+    assert editable(tmp_path, instruction, files, new=["json.py"]) == expected
+
+
+@pytest.mark.parametrize(("instruction", "expected"), [("Make work.py cheaper.", "work.py"), ("", ASKS)])
+@pytest.mark.parametrize(
+    ("dockerfile", "command", "files"),
+    [
+        ("ENV SCORER=/app/main.py", "python3 $SCORER", {}),
+        ("ARG NAME=main\nENV SCORER /app/$NAME.py", '"${SCORER}"', {}),
+        ("ENV SCORER=/app/main.py", "python3 /tests/a.py", {"tests/a.py": "run(os.environ['SCORER'])"}),
+        ("", "$SCORER", {"task.toml": '[verifier.env]\nSCORER = "${SCORER:-/app/main.py}"\n'}),
+        ("RUN ln -s /app/main.py /opt/rate", "/opt/rate", {}),
+        ("", 'for f in /app/m*; do python3 -B "$f"; done', {}),
+        ("", "python3 $(ls /app/m*)", {}),
+        ("", "python3 work.py | awk -f rate.awk", {"environment/rate.awk": "{print 1 / $1}"}),
+    ],
+)
+def test_a_harness_that_is_run_indirectly_stays_closed(tmp_path, instruction, expected, dockerfile, command, files):
+    task = {"environment/Dockerfile": f"{DOCKERFILE}{dockerfile}\n", "tests/test.sh": f"{command} > {REWARD}\n"}
+    assert editable(tmp_path, instruction, task | files, new=["json.py"]) == expected
+
+
+SOURCE_FOLDER = {
+    "environment/work.py": None,
+    "environment/tally.py": None,
+    "environment/src/__init__.py": "",
+    "environment/src/work.py": "COST = 10\n",
+    "environment/src/timer.py": "def rate(cost): return 1 / cost\n",
+    "environment/main.py": "from src import timer, work\nprint(timer.rate(work.COST))\n",
+}
+NO_TIMER = {"environment/src/timer.py": None}
+WORK_USES_TIMER = {"environment/main.py": "from src import work", "environment/src/work.py": "from . import timer"}
+
+
+@pytest.mark.parametrize(
+    ("goal", "files", "expected"),
+    [
+        ("", {}, ASKS),
+        ("Make `src/work.py` cheaper.", {}, "src/__init__.py src/work.py"),
+        ("", {"solution/solve.sh": "echo COST = 1 > src/work.py"}, "src/__init__.py src/work.py"),
+        ("", NO_TIMER, "src/__init__.py src/new.py src/work.py"),
+        ("Make `src/work.py` cheaper.", WORK_USES_TIMER, "src/__init__.py src/new.py src/timer.py src/work.py"),
+        ("", WORK_USES_TIMER, ASKS),
+        ("You may edit `new.py`.", {}, ASKS),
+        (
+            "Write `src/new.py`.",
+            {"environment/src/work.py": None, "environment/main.py": "from src import new, timer"},
+            "src/__init__.py src/new.py",
+        ),
+    ],
+)
+def test_a_folder_rule_leaves_what_the_harness_uses_closed(tmp_path, goal, files, expected):
+    instruction = f"{goal} Edit only files in `src/`."
+    assert editable(tmp_path, instruction, SOURCE_FOLDER | files, new=["src/new.py"]) == expected
 
 
 @needs_mounts

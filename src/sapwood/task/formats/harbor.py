@@ -7,12 +7,13 @@ import shutil
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
+from string import Template
 
 from sapwood.errors import UsageError
 from sapwood.task.formats.common import GOAL_CHARACTERS, Table, existing, runner, text_of
 from sapwood.task.formats.harbor_files import FileChoice
 from sapwood.task.formats.harbor_image import Image
-from sapwood.task.formats.runners.run_harbor import CANDIDATE, Step, steps_of
+from sapwood.task.formats.runners.run_harbor import CANDIDATE, Step, assignments, steps_of
 from sapwood.text import clip, some
 
 # Images and packages that a verifier can't do without, and a program of each.
@@ -76,7 +77,18 @@ def _image(folder: Path, config: Table, steps: list[Step]) -> Image:
     for places, target in _copies(steps):
         if posixpath.normpath(target) == workdir and len(places) == 1 and (folder / places[0]).is_dir():
             source = places[0]
-    return Image(folder, steps, source, workdir, _build_inputs(steps))
+    return Image(folder, steps, source, workdir, _build_inputs(steps), _variables(config, steps))
+
+
+def _variables(config: Table, steps: list[Step]) -> dict[str, str]:
+    """What the Dockerfile and task.toml set for the verifier."""
+    found: dict[str, str] = {}
+    for step in steps:
+        if step.verb in ("ENV", "ARG"):
+            found.update(assignments(Template(step.text).safe_substitute(found)))
+    for section in ("environment", "verifier"):
+        found.update({name: str(value) for name, value in config.get(section, {}).get("env", {}).items()})
+    return found
 
 
 def _build_inputs(steps: list[Step]) -> list[str]:

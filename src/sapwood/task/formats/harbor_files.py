@@ -16,6 +16,7 @@ HARNESS_NAME = re.compile(
     re.IGNORECASE,
 )
 HARNESS_FOLDER = re.compile(r"/(tests?|eval|evaluation|harness|bench|benchmarks?|grader|judge|scoring|verifier)/")
+HEADER = re.compile(r"\.(h|hpp|cuh)$")
 WRITING = re.compile(r"""["'][wa]b?["']|dump|save|write|to_csv|output|>""", re.IGNORECASE)
 
 
@@ -50,20 +51,67 @@ class FileChoice:
         return sorted(found, key=lambda path: (self._is_harness(path), path not in named, path))
 
     def _by_rule(self, rule: list[Name]) -> Table:
+        listed = self._listed(rule)
+        doubted = self._doubted(listed)
+        if doubted and listed.isdisjoint(self._firmly(Says.EDITABLE)):
+            return self._table([], set())
+        listed -= doubted
+        edit = [pattern(path) for path in sorted(listed)]
+        harness: set[str] = set()
+        for folder in (name for name in rule if not name.exact):
+            inside = self._changeable(folder.files)
+            if folder.files and not inside:
+                continue
+            work = (listed | self._targets()) or self._only_choice_in(inside)
+            own_work = {path for path in work if path in inside or _is_under(path, folder)}
+            scoring = set(filter(self._has_content, inside & self._verifier.reached(without=work)))
+            if not own_work and not all(map(self._is_harness, scoring)):
+                # Any of them could be the work, and any could compute the score.
+                return self._table([], set())
+            listed |= own_work
+            harness |= scoring
+            if any(map(self._image.is_code, scoring)):
+                # Not the folder, since a new file there can stand in for one of the harness's.
+                rest = {path for path in inside - scoring if not self._is_harness(path)}
+                new = {path for path in self._new_files() if _is_under(path, folder)}
+                edit += map(pattern, sorted(own_work | rest | new))
+            else:
+                edit += folder.patterns
+        return self._table(edit, listed, harness)
+
+    def _listed(self, rule: list[Name]) -> set[str]:
         listed = self._changeable(path for name in rule if name.exact for path in name.files)
         # An instruction may have the working directory wrong.
         meant = self._changeable(path for name in rule if len(name.namesakes) == 1 for path in name.namesakes)
-        listed |= {path for path in meant if not self._is_harness(path)}
-        edit = [pattern(path) for path in sorted(listed)]
-        for folder in (name for name in rule if not name.exact):
-            inside = self._changeable(folder.files)
-            if inside or not folder.files:
-                edit += folder.patterns
-            # A folder may hold the harness too, so a file there that looks like one takes more evidence.
-            listed |= inside & self._solved
-            if len(folder.files) == 1:
-                listed |= inside
-        return self._table(edit, listed)
+        return listed | {path for path in meant if not self._is_harness(path)}
+
+    def _doubted(self, listed: set[str]) -> set[str]:
+        """What only a loose wording opens, though it could be part of the harness."""
+        targets = self._targets()
+        loose = (listed & self._reached) - self._firmly(Says.EDITABLE) - targets
+        if targets & self._reached and targets.isdisjoint(listed):
+            # The other evidence is all for another file.
+            return loose
+        return {path for path in loose if self._is_harness(path) or self._is_above_others(path, listed)}
+
+    def _is_above_others(self, path: str, opened: set[str]) -> bool:
+        """Whether the verifier starts it, or passes through it to source files that stay closed."""
+        if self._verifier.is_run_by_shell(path) or self._verifier.is_driver(path):
+            return True
+        closed = self._verifier.uses(path) - opened - self._forbidden
+        return any(self._image.is_code(other) and not HEADER.search(other) for other in closed)
+
+    def _only_choice_in(self, inside: set[str]) -> set[str]:
+        """The one file of a folder or a glob that can be the file to improve."""
+        used = set(filter(self._has_content, inside & self._reached))
+        plain = inside if len(inside) == 1 else {path for path in used if not self._is_harness(path)}
+        if len(plain) == 1 and not any(self._is_above_others(path, plain) for path in plain):
+            return plain
+        return set()
+
+    def _has_content(self, path: str) -> bool:
+        """False for a file that only marks a package."""
+        return not path.endswith("/__init__.py") or bool(self._image.text(path).strip())
 
     def _targets(self) -> set[str]:
         """The files that are evidently the ones to improve, by the best evidence that there is."""
@@ -136,6 +184,8 @@ class FileChoice:
             return False
         if self._is_harness(path):
             return True
+        if path not in self._firmly(Says.IMPROVE) and self._is_above_others(path, self._asked):
+            return True
         return self._verifier.is_run_by_shell(path) and any(self._reads(path, each) for each in self._asked - {path})
 
     def _is_harness(self, path: str) -> bool:
@@ -165,7 +215,11 @@ class FileChoice:
         return {"edit": edit, "protect": list(dict.fromkeys(protect))}
 
     def _names(self, *says: Says) -> list[Name]:
-        return [name for said, name in self._said if said in says]
+        return [each.name for each in self._said if each.says in says]
+
+    def _firmly(self, says: Says) -> set[str]:
+        names = [each.name for each in self._said if each.says is says and each.is_firm]
+        return {path for name in names if name.exact for path in name.files}
 
     def _exactly(self, *says: Says) -> set[str]:
         return {path for name in self._names(*says) if name.exact for path in name.files}
@@ -176,6 +230,10 @@ class FileChoice:
 
     def _changeable(self, paths: Iterable[str]) -> set[str]:
         return {path for path in paths if path.startswith(f"{self._image.source}/")} - self._forbidden
+
+
+def _is_under(path: str, folder: Name) -> bool:
+    return pattern(path).startswith(tuple(f"{each}/" for each in folder.patterns))
 
 
 def _is_mentioned(path: str, text: str) -> bool:

@@ -11,7 +11,9 @@ from sapwood.task.files import is_junk
 from sapwood.task.formats.common import pattern, text_of
 from sapwood.task.formats.runners.run_harbor import Step
 
-CODE_SUFFIXES = "py|pyx|sh|bash|c|cc|cpp|cxx|cu|cuh|h|hpp|go|rs|js|mjs|cjs|ts|rb|pl|lua|java|jl|R|f90|hs|ml|zig|php"
+CODE_SUFFIXES = (
+    "py|pyx|sh|bash|c|cc|cpp|cxx|cu|cuh|h|hpp|go|rs|js|mjs|cjs|ts|rb|pl|lua|java|jl|R|f90|hs|ml|zig|php|awk|jq|sed|tcl"
+)
 DATA_SUFFIXES = "txt|json|jsonl|csv|tsv|toml|yaml|yml|ini|cfg|conf|xml|md|sql|s|asm|npy|npz|pt|pth|pkl|bin|dat|out"
 CODE = re.compile(rf"\.({CODE_SUFFIXES})$")
 BUILD_FILE = re.compile(
@@ -25,6 +27,7 @@ WRITES = (
     r"[ \t]-o[ \t]+([^\s;&|<>()]+)",
     r"(?m)\b(?:cp|mv|install|ln)[ \t][^\n;&|]*[ \t]([^\s;&|]+)[ \t]*(?:$|[;&|])",
 )
+ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export )?(\w+)=["']?(?:\$\{\w+:-)?([\w./-]+)\}?["']?\s*$""")
 LARGEST_SOURCE_BYTES = 1_000_000
 
 
@@ -45,11 +48,21 @@ def written_by(script: str) -> list[str]:
     return [word.strip("\"'") for way in WRITES for word in re.findall(way, script)]
 
 
+def expanded(script: str) -> str:
+    """A shell script with the paths that it assigns in place of their variables."""
+    for name, value in ASSIGNMENT.findall(script):
+        script = re.sub(rf"\$(?:{name}\b|\{{{name}\}})", value, script)
+    return script
+
+
 class Image:
-    def __init__(self, folder: Path, steps: list[Step], source: str, workdir: str, hidden: list[str]) -> None:
+    def __init__(
+        self, folder: Path, steps: list[Step], source: str, workdir: str, hidden: list[str], variables: dict[str, str]
+    ) -> None:
         self.folder = folder
         self.source = source
         self.workdir = workdir
+        self.variables = variables
         self.run_lines = [step.text for step in steps if step.verb == "RUN"]
         found = (path.relative_to(folder).as_posix() for path in (folder / "environment").rglob("*") if path.is_file())
         left_out = tuple(f"{path}/" for path in ("environment/Dockerfile", *hidden))

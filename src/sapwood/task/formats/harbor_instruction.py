@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import pairwise
+from typing import NamedTuple
 
 from sapwood.task.formats.harbor_image import BUILD_FILE, Image, Name
 from sapwood.task.formats.harbor_markdown import Block, blocks_of
@@ -103,15 +104,24 @@ READ_ONLY_LABEL = _any(
     rf"ro|{LOCKED}(?: files?)?|(?:not |non-?|un){EDITABLE}(?: files?)?",
     rf".*{NOT} (?:\w+ to |be |to )?(?:{EDIT}|{EDITED})(?: this| these| it| them)?(?: files?)?",
 )
-YES = re.compile(r"(?:yes|y|true|x)\b|[✓✔✅☑]")
+YES = re.compile(r"(?:yes|y|true)\b|[✓✔✅☑]")
 NO = re.compile(r"(?:no|n|false|never)\b|[✗✘❌🚫]")
+# A tick to some writers and a cross to others.
+CROSS = re.compile(r"x\b")
 THE_LIST = re.compile(
     r"\b(?:these|this|the following)(?: \w+)??(?: files?)?(?= only|:|$| may| are| must)|the files.* below"
 )
 # After these words a run of names is still the verb's object, and not the start of another clause.
 AFTER_OBJECT = re.compile(r" ?(?:$|[^\w\s']|(?:only|alone|and|to|in|for|so|files?|folders?)\b)")
+# In "the functions invoked in X", the verb's object may lie in another file than X.
+INDIRECT = re.compile(r"\b(?:in|inside|under|of) (?:the )?(?:file )?$")
 
-Statement = tuple[Says, Name]
+
+class Statement(NamedTuple):
+    says: Says
+    name: Name
+    # Whether the file is itself the object of a verb or label, or a bare entry of a list.
+    is_firm: bool = False
 
 
 def statements(instruction: str, image: Image) -> list[Statement]:
@@ -187,22 +197,25 @@ def _sentence(sentence: str, runs: Iterator[list[Name]], lead: Says) -> Iterator
         names = next(runs)
         label = _label_after(after, is_last=index == len(parts) - 2)
         opening = _wording(before, "")
+        is_firm = not INDIRECT.search(before)
         goes_on = label is not Says.NOTHING or not AFTER_OBJECT.match(after)
         if len(names) > 1 and opening in (Says.EDITABLE, Says.IMPROVE) and goes_on:
             # "Edit only a.py, b.py scores it."
-            yield opening, names[0]
+            yield Statement(opening, names[0], is_firm)
             names = names[1:]
             before = ""
         elif len(names) > 1 and _starts_late(before, after):
             # "After reading a.py, b.py is the only file to edit."
-            yield from ((Says.NOTHING, name) for name in names[:-1])
+            yield from (Statement(Says.NOTHING, name) for name in names[:-1])
             names = names[-1:]
         says = _wording(before, after)
         if label is Says.READ_ONLY or (label is Says.EDITABLE and says is not Says.READ_ONLY):
             says = label
         if says is Says.NOTHING and index == 0 and not re.search(r"\w", before):
             says = _inherit(lead, after)
-        yield from ((says, name) for name in names)
+            # An entry with words of its own may be a remark, and no part of the list.
+            is_firm = not re.search(r"\w", after)
+        yield from (Statement(says, name, is_firm) for name in names)
 
 
 def _starts_late(before: str, after: str) -> bool:
@@ -266,13 +279,13 @@ def _row(block: Block, image: Image) -> Iterator[Statement]:
     for (text, runs), heading in zip(cells, headings, strict=False):
         names = [name for run in runs for name in run]
         if text == FILES and heading is not Says.NOTHING:
-            yield from ((heading, name) for name in names)
+            yield from (Statement(heading, name) for name in names)
         elif text.startswith(FILES) and not subject:
             subject = runs[0]
             said.add(_label(text[1:]))
         else:
             said.add(_cell(text, heading))
-            yield from ((Says.NOTHING, name) for name in names)
+            yield from (Statement(Says.NOTHING, name) for name in names)
     if Says.READ_ONLY in said:
         says = Says.READ_ONLY
     elif Says.EDITABLE in said:
@@ -281,11 +294,15 @@ def _row(block: Block, image: Image) -> Iterator[Statement]:
         says = Says.NOTHING
     else:
         says = _inherit(_lead(block.lead, image), " ".join(text for text, _ in cells))
-    yield from ((says, name) for name in subject)
+    # A tick or a "yes" is easier to misread than a cell that says "edit".
+    is_firm = any(_label(text.removeprefix(FILES)) is says for text, _ in cells)
+    yield from (Statement(says, name, is_firm) for name in subject)
 
 
 def _cell(text: str, heading: Says) -> Says:
     if heading is not Says.NOTHING and YES.match(text):
+        return heading
+    if heading is Says.READ_ONLY and CROSS.match(text):
         return heading
     if heading is Says.EDITABLE and NO.match(text):
         return Says.READ_ONLY

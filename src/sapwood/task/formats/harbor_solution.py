@@ -4,10 +4,9 @@ import posixpath
 import re
 
 from sapwood.task.formats.common import text_of
-from sapwood.task.formats.harbor_image import Image, written_by
+from sapwood.task.formats.harbor_image import Image, expanded, written_by
 
 HERE_DOCUMENT = re.compile(r"""(?ms)<<-?\s*['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$""")
-ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export )?(\w+)=["']?(?:\$\{\w+:-)?([\w./-]+)\}?["']?\s*$""")
 IN_PLACE = re.compile(r"""(?m)\b(?:sed|perl) +-\w*i.*[ \t]["']?([\w./-]+)["']?\s*$""")
 PATCHED = re.compile(r"(?m)^\+\+\+ (?:b/)?(\S+)")
 COPIED = re.compile(r"(?m)\b(?:cp|mv) +(?:-\w+ +)*([^\n;&|]+) +([^\s;&|]+)")
@@ -18,8 +17,7 @@ def written_by_solution(image: Image) -> set[str]:
     patches = [text_of(path) for path in (image.folder / "solution").glob("*") if path.suffix in (".patch", ".diff")]
     words = PATCHED.findall("\n".join([script, *patches]))
     script = re.sub(r"(?m)^\s*#.*$", "", HERE_DOCUMENT.sub(r"\2", script)).replace("\\\n", " ")
-    for name, value in ASSIGNMENT.findall(script):
-        script = re.sub(rf"\$(?:{name}\b|\{{{name}\}})", value, script)
+    script = expanded(script)
     words += written_by(script) + IN_PLACE.findall(script)
     for sources, target in COPIED.findall(script.replace('"', "")):
         if target.endswith(("/", ".")) or target == image.workdir:

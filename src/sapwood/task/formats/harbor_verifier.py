@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from fnmatch import fnmatchcase
+from string import Template
 
 from sapwood.task.formats.common import text_of
-from sapwood.task.formats.harbor_image import BUILD_FILE, CODE, LARGEST_SOURCE_BYTES, Image
+from sapwood.task.formats.harbor_image import BUILD_FILE, CODE, LARGEST_SOURCE_BYTES, Image, expanded, written_by
 
 # A test runner that is pointed at something other than the verifier's own /tests.
 UNIT_TESTS = r"(?m)^(?!.*(/tests|install|import|pytest[.=])).*\b(pytest|unittest)\b(?!.*\\$)"
@@ -25,6 +26,11 @@ TOOLS = {
 MODULES = re.compile(r"(?:\b(?:import|from|mod|use|require\w*|import_module|run_module|__import__)\b|-m\b)([^\n;]*)")
 OBJECT_FILE = re.compile(r"(\w+)\.o\b")
 COMMENT = re.compile(r"(?m)^\s*(#(?!\s*include)|//).*$|\s# .*$")
+# An interpreter whose script is named only at run time, as in `python3 "$f"` or `sh $(cat name)`.
+COMPUTED_SCRIPT = re.compile(
+    r"""(?<![\w.-])(?:python[\d.]*|(?:ba)?sh|node|perl|ruby|Rscript)(?: +-[A-Zabd-z]+)* +["']?(?!/tests/)"""
+    r"""[^\s"']*(?:`|\$\((?!dirname)|\$\{?\w+\}?(?![\w}]*["']?/))"""
+)
 COMPILED_MAIN = re.compile(r"\b(int|void|func|fn)\s+main\s*\(")
 
 
@@ -36,14 +42,20 @@ class Verifier:
             for path in filter(CODE.search, paths):
                 self._modules[_module_name(name, path)].add(path)
         self._uses: dict[str, set[str]] = {}
+        self._aliases = _aliases(image)
         tests = [path for path in (image.folder / "tests").rglob("*") if path.is_file()]
         scripts = [path for path in tests if path.stat().st_size <= LARGEST_SOURCE_BYTES]
-        self.text = "\n".join(COMMENT.sub("", text_of(path)) for path in scripts)
+        self.text = "\n".join(self._resolved(text_of(path)) for path in scripts)
         # The verifier may run a program that the Dockerfile built.
         built = self._used_by_tools("\n".join(line for line in image.run_lines if "install" not in line))
         self._direct = self._named_in(self.text) | built
-        shell = "\n".join(COMMENT.sub("", text_of(path)) for path in scripts if path.suffix == ".sh")
+        shell = "\n".join(self._resolved(text_of(path)) for path in scripts if path.suffix == ".sh")
         self._run_by_shell = self._paths_in(shell) | self._modules_in(" ".join(re.findall(r"-m +\S+", shell)))
+        if COMPUTED_SCRIPT.search(shell):
+            # It could be any of them.
+            code = set(filter(image.is_code, image.files))
+            self._direct |= code
+            self._run_by_shell |= code
 
     def reached(self, without: Collection[str] = ()) -> set[str]:
         """All that the verifier comes to, when it does not pass through the files in `without`."""
@@ -58,7 +70,7 @@ class Verifier:
 
     def uses(self, path: str) -> set[str]:
         if path not in self._uses:
-            text = COMMENT.sub("", self._image.text(path)) if self._image.is_code(path) else ""
+            text = self._resolved(self._image.text(path)) if self._image.is_code(path) else ""
             self._uses[path] = self._named_in(text) - {path}
         return self._uses[path]
 
@@ -73,6 +85,13 @@ class Verifier:
 
     def is_run_by_shell(self, path: str) -> bool:
         return path in self._run_by_shell and self._image.is_code(path)
+
+    def _resolved(self, script: str) -> str:
+        """The script without its comments, and with what its variables and the image's own commands stand for."""
+        script = expanded(COMMENT.sub("", script))
+        words = set(re.findall(r"[\w.-]+", script))
+        meanings = [meaning for alias, meaning in self._aliases if alias in words]
+        return "\n".join([Template(script).safe_substitute(self._image.variables), *meanings])
 
     def _named_in(self, text: str) -> set[str]:
         return self._used_by_tools(text) | self._paths_in(text) | self._modules_in(text)
@@ -102,6 +121,15 @@ class Verifier:
     def _used_by_tools(self, text: str) -> set[str]:
         taken = [files for command, files in TOOLS.items() if re.search(command, text)]
         return {path for files in taken for path in self._image.files if re.search(files, path)}
+
+
+def _aliases(image: Image) -> list[tuple[str, str]]:
+    """Names that lead to a file without being its name: variables, and links or wrappers that a RUN line makes."""
+    found = list(image.variables.items())
+    for line in image.run_lines:
+        outside = [path for path in written_by(line) if not path.startswith((f"{image.workdir}/", "/dev/"))]
+        found += [(posixpath.basename(path), line) for path in outside if path.startswith("/")]
+    return found
 
 
 def _module_name(name: str, path: str) -> str:
