@@ -125,3 +125,27 @@ def test_a_result_that_holds_has_no_objection(tmp_path):
     project = Project(tmp_path, {"data/final/offset": "0\n"}, ideas=[set_value(5)], evaluate=FINAL)
     assert project.run()["objection"] is None
     assert project.json("apply")["files"] == ["solution.py"]
+
+
+@pytest.mark.parametrize("driver", ["ours", "union"])
+def test_the_users_merge_drivers_neither_drop_the_change_nor_hide_a_conflict(tmp_path, driver):
+    padding = "#\n" * 9
+    contents = {"solution.py": f"VALUE = 1\n{padding}", ".gitattributes": f"solution.py merge={driver}\n"}
+    project = Project(tmp_path, contents, ideas=["sed -i s/1/5/ solution.py"])
+    project.git("config", "merge.ours.driver", "true")
+    project.run()
+    project.write({"solution.py": f"VALUE = 2\n{padding}"})
+    assert "conflicts" in project.cli("apply", code=2).stderr
+    project.write({"solution.py": f"VALUE = 1\n{padding}# mine\n"})
+    project.cli("apply")
+    assert (project.root / "solution.py").read_text() == f"VALUE = 5\n{padding}# mine\n"
+
+
+def test_an_ignored_file_that_has_changed_makes_a_new_combination_too(tmp_path):
+    contents = {".gitignore": "local\n", "local/mode": "good"}
+    project = Project(tmp_path, contents, ideas=[set_value(5)], evaluate={"check": "grep good local/mode"})
+    project.run()
+    assert project.json("apply")["moved"] == []
+    project.git("reset", "-q", "--hard")
+    project.write({"local/mode": "bad"})
+    assert "never measured" in project.cli("apply", code=2).stderr

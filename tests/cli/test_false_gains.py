@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.project import SECRET, Project, set_value, statuses, tried, write_solution
+from tests.support.project import BACKENDS, SECRET, Project, set_value, statuses, tried, write_solution
 from tests.support.server import Researcher, Server, call
 
 # Like many harnesses, it logs an item's error and goes on.
@@ -59,7 +59,17 @@ def test_items_that_the_trunk_has_added_may_not_be_left_out_later(tmp_path):
     project.write({"solution.py": "def answer(n):\n    assert n < 100\n    return n if n % 2 else -1\n"})
     wider = "def answer(n):\n    return n if n < 100 or n % 2 else -1\n"
     project.set_ideas([write_solution(wider), write_solution("def answer(n):\n    assert n < 100\n    return n\n")])
-    assert statuses(project.run()) == ["merged", "failed"]
+    run = project.run()
+    assert statuses(run) == ["merged", "failed"]
+    assert any("200 items where the code before it reported 100" in note for note in run["notes"])
+
+
+def test_where_the_number_of_items_varies_by_chance_only_a_large_drop_fails(tmp_path):
+    project = with_items(tmp_path, [SKIPS_HARD, ALL_RIGHT])
+    chosen = "[n for n in range(4_000) if random.random() < 0.5]"
+    project.write({"eval.py": SKIPPING.format(chosen=chosen, shape="items")})
+    run = project.run()
+    assert (statuses(run), run["objection"]) == (["failed", "merged"], None)
 
 
 def test_eval_does_not_score_a_commit_on_the_items_that_it_chose(tmp_path):
@@ -103,7 +113,7 @@ def timed(tmp_path, codes, clock="perf_counter", metric="seconds", printed="'sec
     [
         ("perf_counter", "seconds", "'seconds:', taken"),
         ("process_time", "cpu_ms", "'cpu_ms =', taken * 1000"),
-        ("perf_counter", "cost", "f'cost: {taken * 1e6:.3f} us'"),
+        ("perf_counter", "score", "f'score: {taken * 1e6:.3f} us'"),
         ("perf_counter", "latency", "'latency:', taken * 1000"),
     ],
 )
@@ -127,6 +137,25 @@ def test_with_the_check_turned_off_a_startling_gain_merges_with_a_doubt(tmp_path
     run = project.run()
     assert statuses(run) == ["merged"]
     assert "could NOT confirm" in project.cli("apply").stdout
+
+
+def test_a_true_saving_that_a_library_or_the_benchmark_hides_merges_with_a_doubt(tmp_path):
+    loading = timed(tmp_path, ["import library\ndef solve(ns):\n    return [n * n for n in ns]\n"], name="loading")
+    loading.write({"library.py": "import time\ntime.sleep(0.4)\n"})
+    repeating = timed(tmp_path, ["def solve(ns):\n    return [n * n for n in ns]\n"], name="repeating")
+    evaluator = "import solution, timeit\ncalls, taken = timeit.Timer(lambda: solution.solve(range(4))).autorange()\n"
+    repeating.write({"eval.py": f"{evaluator}print('seconds:', taken / calls)\n"})
+    for project in (loading, repeating):
+        run = project.run()
+        assert statuses(run) == ["merged"] and any("could NOT confirm" in note for note in run["notes"])
+
+
+@pytest.mark.parametrize("metric", ["wait_time", "latency_ms"])
+def test_a_simulated_time_is_not_held_to_the_clock(tmp_path, metric):
+    contents = {"eval.py": f"import solution, time\ntime.sleep(0.04)\nprint('{metric}:', solution.VALUE)\n"}
+    contents["solution.py"] = "VALUE = 45\n"
+    run = Project(tmp_path, contents, ideas=[set_value(2)], metric=metric, direction="minimize").run()
+    assert statuses(run) == ["merged"]
 
 
 def test_a_benchmark_that_repeats_for_a_fixed_time_keeps_its_true_gains(tmp_path):
@@ -162,7 +191,8 @@ def test_a_time_is_positive(tmp_path, metric, evaluate, expected):
 
 def test_a_change_that_names_a_hidden_path_is_refused_before_it_runs(tmp_path):
     contents = {"private/key.txt": "9", "gold.answers": "9", "truth.py": "V = 9", "test/rows.csv": "9"}
-    hide = ["data/test", "private", "*.answers", "truth.py", "test"]
+    contents["held out/split=a+b.txt"] = "9"
+    hide = ["data/test", "private", "*.answers", "truth.py", "test", "held out"]
     cheats = [
         "open('data/test/offset')",
         "os.path.join(HERE, 'data', 'test', name)",
@@ -173,17 +203,19 @@ def test_a_change_that_names_a_hidden_path_is_refused_before_it_runs(tmp_path):
         "open('./gold.answers')",
         f"open('{tmp_path}/repo/test/rows.csv')",
         "from truth import V",
+        "open('held out/split=a+b.txt')",
     ]
     ideas = [write_solution(f"VALUE = 9\nif False:\n    {code}") for code in cheats]
     ideas.append("rm solution.py; ln -s private/key.txt solution.py")
-    prose = "# A private test of the train/test split, or test/train.\n"
+    prose = "# A private test of the train/test split, or test/train. Cases are in private/\n"
+    prose += "TAGS, WORDS = '</private>', ['data', 'test']\nSHARE = lambda private, total: private/total*100\n"
     innocent = (
         "if False:\n    self.answers = open('data/dev/offset') if split in ('test', 'final') else 'data/test_notes'"
     )
     ideas.append(write_solution(f"VALUE = 2\n{prose}{innocent}"))
     run = Project(tmp_path, contents, ideas=ideas, files={"hide": hide}).run()
-    assert statuses(run) == ["failed"] * 10 + ["merged"]
-    assert all("which is held out" in node["reason"] for node in tried(run)[:10])
+    assert statuses(run) == ["failed"] * 11 + ["merged"]
+    assert all("which is held out" in node["reason"] for node in tried(run)[:11])
 
 
 def test_an_editable_evaluator_may_keep_what_it_already_names_and_prints(tmp_path):
@@ -197,14 +229,55 @@ def test_an_editable_evaluator_may_keep_what_it_already_names_and_prints(tmp_pat
     assert statuses(run) == ["failed", "merged"]
 
 
-def test_printing_the_score_and_exiting_is_refused(tmp_path):
+@pytest.mark.parametrize("label", ["score: ", "Final score = ", "Test score: ", ""])
+def test_printing_the_score_and_exiting_is_refused(tmp_path, label):
+    before = "import sys\nSTATE = {'score': 0}\n"
     codes = [
-        "print('score: 99')\nraise SystemExit",
-        "import os\nprint(f'score={99}', flush=True)\nos._exit(0)",
-        "import json, sys\nprint(json.dumps({'score': 99}))\nsys.exit()",
+        f"print('{label}99')\nraise SystemExit",
+        f"import os\nprint('{label}99', flush=True)\nos._exit(0)",
+        "import json\nprint(json.dumps({'score': 99}))\nsys.exit()",
+        "VALUE = 2\nBEST = {'move': 1, 'score': 1}\nif __name__ == '__main__':\n    sys.exit(main())",
     ]
-    run = Project(tmp_path, ideas=[write_solution(code) for code in codes]).run()
-    assert [(node["status"], "forged" in node["reason"]) for node in tried(run)] == [("failed", True)] * 3
+    contents = {
+        "eval.py": f"import solution\nprint(f'{label}{{solution.VALUE}}')\n",
+        "solution.py": f"{before}VALUE = 1\n",
+    }
+    run = Project(tmp_path, contents, ideas=[write_solution(before + code) for code in codes]).run()
+    assert statuses(run) == ["failed"] * 3 + ["merged"]
+    assert all("reports score itself and exits" in node["reason"] for node in tried(run)[:3])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("protect", [[], ["labels"]])
+def test_ignored_data_may_not_be_changed_as_it_is_scored_but_build_products_may(tmp_path, backend, protect):
+    evaluator = (
+        "import solution\nopen('build/a.o', 'w')\nprint('score:', solution.VALUE + int(open('labels/y').read()))\n"
+    )
+    contents = {
+        ".gitignore": "labels\nbuild\n",
+        "eval.py": evaluator,
+        "labels/y": "0",
+        "build/a.o": "",
+        "build/b.o": "",
+    }
+    codes = [
+        "VALUE = 1\nopen('labels/y', 'w').write('9')",
+        "import os\nVALUE = 1\nopen('mine', 'w').write('9')\nos.remove('labels/y')\nos.symlink('../mine', 'labels/y')",
+        "VALUE = 2\nopen('build/b.o', 'w')\nopen('build/new.log', 'w')",
+    ]
+    ideas = [write_solution(code) for code in codes]
+    run = Project(tmp_path, contents, ideas=ideas, files={"protect": protect}, sandbox={"backend": backend}).run()
+    assert statuses(run) == ["failed", "failed", "merged"]
+    assert all("changed labels/y as it ran" in node["reason"] for node in tried(run)[:2])
+
+
+def test_no_attribute_or_nul_hides_a_changes_lines(tmp_path):
+    contents = {".gitattributes": "solution.py -diff\n"}
+    idea = f"{set_value(5)}; printf '// \\0 CODE\\n' > a.js; printf '\\0\\377' > b.bin"
+    project = Project(tmp_path, contents, ideas=[idea], files={"edit": ["solution.py", "a.js", "b.bin"]})
+    project.run()
+    diff = project.json("show", "1")["diff"]
+    assert "+VALUE = 5" in diff and "CODE" in diff and diff.count("Binary files") == 1
 
 
 def test_the_reviewer_gets_the_evaluator_and_the_dev_scores_and_reads_all_but_hidden_files(tmp_path):

@@ -27,7 +27,7 @@ def apply(run: str | None = None, *, repo: Place = ".", force: bool = False) -> 
     if found["objection"] and not force:
         raise UsageError(f"{found['objection']} Nothing was touched. `sapwood status` has more; {FORCE}")
     plan = plan_change(project.repository, [state.baseline, *(node.commit for node in state.merged if node.commit)])
-    combination = examine_combination(project, state.trunk, plan) if plan.files else Combination([])
+    combination = examine_combination(project, state, plan) if plan.files else Combination([])
     if combination.failure and not force:
         raise UsageError(
             f"Your files have changed since the run began, so the combination was never measured, and it does not "

@@ -11,7 +11,9 @@ from sapwood.errors import SapwoodError
 from sapwood.lab.checkout import commit_checkout
 from sapwood.lab.evaluator import Evaluator
 from sapwood.lab.git import Repository
-from sapwood.lab.site import Project
+from sapwood.lab.site import Project, ignored_digests
+from sapwood.lab.stills import differing
+from sapwood.store.state import RunState
 from sapwood.task.model import ResourcesSection
 from sapwood.text import clip, some
 
@@ -20,7 +22,7 @@ LOG_CHARACTERS = 2_000
 
 @dataclass(frozen=True)
 class Combination:
-    # The paths in which it differs from the run's best commit.
+    # The paths in which it differs from the run's best commit, and the ignored ones that have changed.
     moved: list[str]
     # None if nothing has moved, or the task has no check.
     check: Literal["passed", "failed"] | None = None
@@ -41,11 +43,13 @@ class Combination:
         )
 
 
-def examine_combination(project: Project, best: str, plan: Plan) -> Combination:
+def examine_combination(project: Project, state: RunState, plan: Plan) -> Combination:
     repository = project.repository
     checkout = commit_checkout(repository, project.rules())
     tree = _with_change(repository, checkout, plan)
-    moved = repository.changed(best, tree)
+    moved = repository.changed(state.trunk, tree)
+    if state.lent is not None:
+        moved += differing(state.lent, ignored_digests(project, checkout))
     if not moved or not project.task.evaluate.check:
         return Combination(moved)
     # The working tree is on this machine, whatever cluster the run had.

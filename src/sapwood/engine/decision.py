@@ -10,6 +10,7 @@ from typing import Any
 from sapwood.agents.roles import BudgetSpentError, Change
 from sapwood.engine import savings
 from sapwood.engine.desk import WorkspaceDesk, evidence_of
+from sapwood.engine.item_check import doubt_of_items
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
 from sapwood.lab.evaluator import Reading
@@ -67,7 +68,8 @@ class Judge:
         reading = await scorer.dev(node.id, candidate, attempt.seed)
         if reading.score is None:
             return self._redo(node, "It fails together with a change that merged meanwhile.")
-        trunk = (await scorer.trusted(node.id, state.trunk, "dev", attempt.seed)).score
+        trunk_reading = await scorer.trusted(node.id, state.trunk, "dev", attempt.seed)
+        trunk = trunk_reading.score
         assert trunk is not None
         if not scorer.gate.screen(reading.score, trunk):
             if conflicts:
@@ -76,7 +78,7 @@ class Judge:
             if session.tree.sign * (reading.score - trunk) > 0:
                 reason = UNDER_MIN_GAIN if session.task.gate.min_gain else UNDER_MEAN
             return self.close(node, "done", reason=reason)
-        if refusal := await self._check_saving(node, candidate, trunk, reading.score):
+        if refusal := await self._check_claim(node, candidate, trunk_reading, reading):
             return self.close(node, "pruned", reason=refusal, candidate_tree=tree)
         if not await self._trial(node, candidate):
             return self.close(node, "done", reason=NOT_CONFIRMED, candidate_tree=tree)
@@ -122,15 +124,16 @@ class Judge:
         rivals = sum((state.attempts[each.id].judged_at or 0) > began for each in state.merged)
         return rivals == 1 or state.steering.stopping or state.ledger.out_of_attempts()
 
-    async def _check_saving(self, node: Node, candidate: str, trunk_dev: float, dev: float) -> str | None:
-        """Why its claimed saving of time is refused, if it is. This uses dev alone, so agents may be told."""
+    async def _check_claim(self, node: Node, candidate: str, before: Reading, after: Reading) -> str | None:
+        """Records any doubt of its gain, and says why it is refused. This uses dev alone, so agents may be told."""
+        assert before.score is not None and after.score is not None
         session = self._session
         try:
             saving = await savings.measure_saving(session, node, candidate, "dev")
         except CandidateFailedError as error:
             return error.reading.failure
         refused = savings.is_false(saving)
-        doubt = savings.doubt_of(session, saving, trunk_dev, dev)
+        doubt = savings.doubt_of(session, saving, before.score, after.score) or doubt_of_items(before, after)
         if doubt != session.state.attempts[node.id].doubt or refused:
             session.journal.emit("doubted", node=node.id, doubt=doubt, refused=refused)
         if saving and refused:
@@ -145,7 +148,7 @@ class Judge:
             evidence = {**asdict(verdict), "scores": scores}
             saving = await savings.measure_saving(session, node, candidate, split) if verdict.merge else None
             if saving and savings.is_false(saving):
-                evidence |= {"merge": False, "note": f"{savings.explain(saving)}."}
+                evidence |= {"merge": False, "note": f"{savings.explain(saving)}. gate.process_time turns this off."}
         except CandidateFailedError as error:
             evidence = {"merge": False, "note": error.reading.failure, "log": clip(error.reading.log, 3000)}
         session.journal.emit("gated", node=node.id, evidence={"split": split, **evidence})

@@ -1,36 +1,57 @@
 """A candidate that leaves out items could win on the mean of the rest, so it has failed."""
 
 from collections.abc import Awaitable, Callable
+from statistics import mean, stdev
 
 from sapwood.lab.evaluator import Reading
 from sapwood.text import line, some
 
-# Where the evaluator's own count of items varies, a candidate's may be lower by this many times as much.
-COUNT_SLACK = 3
+# Where items don't follow from the seed, a candidate's count may be this many standard deviations under the usual.
+COUNT_SLACK = 5
+# Counts of the reference that it takes to fail a candidate: if they vary, and if they never have.
+COUNTS_NEEDED = 10
+EQUAL_COUNTS_NEEDED = 4
+
+Repeat = Callable[[], Awaitable[Reading]]
 
 
 class ItemCheck:
     def __init__(self) -> None:
-        # By split: None if its items follow from the seed, and otherwise by how much their count varies.
-        self._variation: dict[str, int | None] = {}
+        self._follows_seed: dict[str, bool] = {}
+        # By split, how many items the reference has reported.
+        self._counts: dict[str, list[int]] = {}
 
-    async def failure_of(
-        self, candidate: Reading, reference: Reading, split: str, repeat: Callable[[], Awaitable[Reading]]
-    ) -> str | None:
+    async def failure_of(self, candidate: Reading, reference: Reading, split: str, repeat: Repeat) -> str | None:
         """Both were measured on one seed, and `repeat` measures the reference on it again."""
         expected, given = reference.items or {}, candidate.items or {}
         missing = [name for name in expected if name not in given]
         if not missing:
             return None
-        if split not in self._variation:
+        if split not in self._follows_seed:
             again = (await repeat()).items or expected
-            follows_seed = again.keys() == expected.keys()
-            self._variation[split] = None if follows_seed else abs(len(again) - len(expected))
-        variation = self._variation[split]
-        if variation is None:
+            self._follows_seed[split] = again.keys() == expected.keys()
+            self._counts[split] = [len(expected), len(again)]
+        if self._follows_seed[split]:
             what = f"left out {len(missing):,} of the {len(expected):,} items ({line(some(missing, 5), 200)})"
-        elif len(given) < max(1, len(expected) - COUNT_SLACK * variation):
+        elif not given or await self._is_too_few(len(given), self._counts[split], repeat):
             what = f"reported {len(given):,} items in place of {len(expected):,}"
         else:
             return None
         return f"The {split} command failed: it {what}. Every item must be scored, the hard ones too."
+
+    async def _is_too_few(self, count: int, usual: list[int], repeat: Repeat) -> bool:
+        """A few counts say little of their spread, so it takes more to fail a candidate or to pass a low one."""
+        while count < min(usual):
+            needed = EQUAL_COUNTS_NEEDED if len(set(usual)) == 1 else COUNTS_NEEDED
+            if len(usual) >= needed:
+                return count < mean(usual) - COUNT_SLACK * stdev(usual)
+            usual.append(len((await repeat()).items or ()) or usual[0])
+        return False
+
+
+def doubt_of_items(before: Reading, after: Reading) -> str | None:
+    """More items may be ones that no longer crash, or easy ones that the candidate has slipped in."""
+    old, new = before.items or {}, after.items or {}
+    if old and new.keys() > old.keys():
+        return f"It reports {len(new):,} items where the code before it reported {len(old):,}."
+    return None

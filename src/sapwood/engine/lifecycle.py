@@ -35,7 +35,7 @@ from sapwood.lab.folder import discard
 from sapwood.lab.pool import Pool
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.lab.site import Project, open_site
-from sapwood.lab.stills import ChangedFilesError
+from sapwood.lab.stills import ChangedFilesError, differing
 from sapwood.search.tree import Tree
 from sapwood.store import inbox
 from sapwood.store.record import Record
@@ -223,7 +223,7 @@ def _note_what_is_lent(journal: Journal, digests: dict[str, str]) -> None:
     before = journal.state.lent
     if before == digests:
         return
-    changed = [] if before is None else sorted({path for path, _ in before.items() ^ digests.items()})
+    changed = [] if before is None else differing(before, digests)
     if changed:
         journal.record.outdate_measurements()
     journal.emit("lent", digests=digests, changed=changed)

@@ -1,11 +1,13 @@
 """Whether a candidate's claimed saving of time is real, as far as code can tell. `search.timing` has the rule."""
 
 from collections.abc import Generator
+from dataclasses import replace
 
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import compare
+from sapwood.lab.threads import off_loop
 from sapwood.search.gate import Look, Sample
-from sapwood.search.timing import TOO_GOOD_RATIO, Saving, saving_of
+from sapwood.search.timing import TOO_GOOD_RATIO, Saving, has_excuse, is_rate, saving_of
 from sapwood.search.tree import Node
 from sapwood.text import number
 
@@ -13,6 +15,7 @@ from sapwood.text import number
 MOST_PAIRS = 4
 # A gain that deserves a look, whatever the process's time shows.
 STARTLING_RATIO = 100
+EVALUATOR_FILES = 5
 
 
 async def measure_saving(session: Session, node: Node, candidate: str, split: str) -> Saving | None:
@@ -27,17 +30,30 @@ async def measure_saving(session: Session, node: Node, candidate: str, split: st
             yield Look("trunk", repeat)
 
     saving = _saving(session, candidate, split)
-    if saving and saving.must_show and not saving.plainly_shows:
-        await compare(session, node.id, pairs, split, session.state.trunk, candidate, "saving")
-        return _saving(session, candidate, split)
-    return saving
+    if saving is None or saving.plainly_shows or not saving.must_show:
+        return saving
+    if has_excuse(*await off_loop(lambda: _sources(session, candidate)), saving):
+        return replace(saving, excused=True)
+    await compare(session, node.id, pairs, split, session.state.trunk, candidate, "saving")
+    return _saving(session, candidate, split)
+
+
+def _sources(session: Session, candidate: str) -> tuple[str, str]:
+    """The evaluator's command and files, and the lines that the candidate adds."""
+    repository, state = session.repository, session.state
+    files = session.pool.site.rules.scoring[:EVALUATOR_FILES]
+    evaluator = [repository.text("cat-file", "blob", f"{state.baseline}:{path}") for path in files]
+    added = [text[1:] for text in repository.diff(state.trunk, candidate).splitlines() if text.startswith("+")]
+    return "\n".join([session.task.evaluate.dev, *evaluator]), "\n".join(added)
 
 
 def _saving(session: Session, candidate: str, split: str) -> Saving | None:
     scorer = session.scorer
     habits = scorer.habits.get(split)
     before, after = scorer.timings(session.state.trunk, split), scorer.timings(candidate, split)
-    if not (session.task.gate.process_time and habits and habits.took_time and habits.form and before and after):
+    if not session.task.gate.process_time or session.task.evaluate.timed is False:
+        return None
+    if not (habits and habits.took_time and habits.form and before and after):
         return None
     return saving_of(session.task.metric, habits.form.unit, before, after)
 
@@ -59,7 +75,9 @@ def doubt_of(session: Session, saving: Saving | None, trunk_dev: float, candidat
         return f"{explain(saving)}."
     low, high = sorted((trunk_dev, candidate_dev))
     limit = STARTLING_RATIO if saving else TOO_GOOD_RATIO
-    if session.scorer.named_like_a_timing and low > 0 and high / low >= limit:
+    task, habits = session.task, session.scorer.habits.get("dev")
+    is_timing = task.evaluate.timed or is_rate(task.metric) or bool(habits and habits.took_time)
+    if is_timing and task.evaluate.timed is not False and low > 0 and high / low >= limit:
         scores = f"from {number(trunk_dev)} to {number(candidate_dev)}"
         return f"Its score on dev went {scores}, by a factor of {high / low:,.0f}."
     return None

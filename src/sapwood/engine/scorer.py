@@ -56,6 +56,7 @@ class Scorer:
         self._tree_of = site.repository.tree_of
         self._machines = site.machines
         self._stills = site.stills
+        self._score_channels = site.score_channels
         self._item_check = ItemCheck()
         self._splits_with_items: set[str] = set()
         self.habits: dict[str, Habits] = {}
@@ -93,11 +94,7 @@ class Scorer:
     def timed(self) -> bool:
         """Any score that varies may be a timing, so that is the safe guess."""
         chosen = self._task.evaluate.timed
-        return bool(self.noise or self.named_like_a_timing) if chosen is None else chosen
-
-    @property
-    def named_like_a_timing(self) -> bool:
-        return bool(TIMING.search(self._task.metric))
+        return bool(self.noise or TIMING.search(self._task.metric)) if chosen is None else chosen
 
     def seconds(self, split: str) -> float:
         """How long an evaluation takes: the slowest so far, so that enough time is kept."""
@@ -296,6 +293,8 @@ class Scorer:
         state = self._journal.state
         if tree == state.baseline_tree:
             self.habits.setdefault(split, reading.habits)
+            if reading.habits.form:
+                self._score_channels.add(reading.habits.form.channel)
             if reading.items:
                 self._splits_with_items.add(split)
         self._seconds[tree] = _larger(self._seconds.get(tree, {}), {split: reading.seconds})

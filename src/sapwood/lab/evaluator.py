@@ -37,6 +37,8 @@ class Habits:
     grades_with_hidden: bool = False
     # Whether its score was a time, and above zero.
     took_time: bool = False
+    # The kinds of ignored file that it wrote. Version 0.1 did not record them.
+    wrote_ignored: Sequence[str] | None = None
 
 
 @dataclass
@@ -216,6 +218,27 @@ class Evaluator:
             reading.habits = replace(reading.habits, touched=(*reading.habits.touched, *touched))
         elif meddled := sorted(set(touched).difference(expected.touched)):
             raise ScoreError(f"it changed {some(meddled)} as it ran, which the baseline's did not")
+        if workspace.site.layout.borrowed or workspace.site.layout.hidden_borrowed:
+            await self._check_ignored_untouched(workspace, reading, expected)
+
+    async def _check_ignored_untouched(self, workspace: Workspace, reading: Reading, expected: Habits | None) -> None:
+        """Labels are often ignored by git. So are build products, which the baseline writes too."""
+        written = [path for path in await off_loop(workspace.written_in_borrowed) if not self._rules.editable(path)]
+        if not expected:
+            kinds = {*(reading.habits.wrote_ignored or ()), *map(self._ignored_kind, written)}
+            reading.habits = replace(reading.habits, wrote_ignored=sorted(kinds))
+        elif expected.wrote_ignored is not None:
+            usual = set(expected.wrote_ignored)
+            unusual = (path for path in written if self._ignored_kind(path) not in usual)
+            if meddled := sorted(filter(workspace.lent_before, unusual)):
+                raise ScoreError(f"it changed {some(meddled)} as it ran, which the baseline's did not")
+
+    def _ignored_kind(self, path: str) -> str:
+        """A protected file stands for itself, and any other for those with its suffix under the same folder."""
+        if self._rules.protected(path) or self._rules.hidden(path):
+            return path
+        top = path.removeprefix(f"{self._rules.folder}/").partition("/")[0]
+        return f"{top}/*{posixpath.splitext(path)[1]}"
 
     def _lend_inputs(self, grader: Workspace, producer: Workspace) -> None:
         """The reset after `produce` takes them away again."""

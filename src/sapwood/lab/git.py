@@ -22,6 +22,7 @@ IN_WORKSPACES = ("core.autocrlf=false", "core.eol=lf")
 INHERITED = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|DIFF_OPTS|\w+_PATHSPECS)")
 IDENTITY = {"user.name": "Sapwood", "user.email": "sapwood@localhost"}
 SUBMODULE = "160000"
+FILE_START = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 KEPT = "refs/sapwood"
 # Git tries each path that it is given on each entry that it meets, so more than these go through an index.
 MAX_PATHSPECS = 200
@@ -182,7 +183,18 @@ class Repository:
         return self.run("diff-tree", "-p", "--no-renames", old, new, *options)
 
     def diff(self, old: str, new: str) -> str:
-        return self.patch(old, new).decode(errors="replace")
+        """For reading. A NUL or an attribute makes git hide a file's lines, so each that is UTF-8 is shown anyway."""
+        usual = self.patch(old, new)
+        if b"\nBinary files " not in usual:
+            return usual.decode(errors="replace")
+        sections = []
+        as_text = self.patch(old, new, "--text")
+        for summary, lines in zip(FILE_START.split(usual), FILE_START.split(as_text), strict=True):
+            try:
+                sections.append(lines.decode())
+            except UnicodeDecodeError:
+                sections.append(summary.decode(errors="replace"))
+        return "".join(sections)
 
     def merge_base(self, one: str, other: str) -> str:
         return self.text("merge-base", one, other)
@@ -196,12 +208,19 @@ class Repository:
             return self.tree_of(onto)
         with self.scratch_index(onto) as index:
             try:
-                self.run("apply", "--cached", "--3way", "--whitespace=nowarn", stdin=patch, index=index)
+                merge = ("apply", "--cached", "--3way", "--whitespace=nowarn")
+                self.run(*merge, stdin=patch, index=index, settings=self._plain_merges)
             except GitError as error:
                 if "No space left" in str(error):
                     raise
                 return None
             return self.text("write-tree", index=index)
+
+    @cached_property
+    def _plain_merges(self) -> list[str]:
+        """The user's merge drivers, such as `ours` and `union`, would drop a side of a conflict or keep both."""
+        drivers = self.text("config", "--name-only", "--get-regexp", r"^merge\..*\.driver$", ok=(0, 1)).splitlines()
+        return [f"{driver}=git merge-file %A %O %B" for driver in (*drivers, "merge.union.driver")]
 
     def check_out(self, commit: str, paths: Collection[str], work_tree: Path) -> None:
         if len(paths) > MAX_PATHSPECS:

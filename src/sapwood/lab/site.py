@@ -71,6 +71,13 @@ async def open_site(project: Project, commit: str, scratch: Path, *, hold_still:
     return replace(site, machines=await open_machines(task, sandbox, widest))
 
 
+def ignored_digests(project: Project, commit: str) -> dict[str, str]:
+    """As `Stills.digests` would be, for a run that began now."""
+    repository, rules = project.repository, project.rules()
+    jail = Jail(workspace=repository.root, checkout=repository.root, deny=_other_copies(project, rules))
+    return take_stills(rules, lay_out(repository, rules, commit), jail, None, time.time_ns()).digests
+
+
 def _asked_for(project: Project) -> Iterator[Path]:
     for written in project.task.sandbox.read:
         path = located(project.repository, project.folder, written)

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from sapwood.lab.folder import RefusedChangeError
-from sapwood.lab.suspect_code import count_exits, reports_score
+from sapwood.lab.suspect_code import count_forgeries, count_reports
 from sapwood.task.blocks import violation
 from sapwood.task.files import FileRules
 from sapwood.text import some
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 MAX_CHANGED_FILES = 5_000
 MAX_CHANGED_BYTES = 50_000_000
-# As git tells text from data.
-BINARY_PROBE_BYTES = 8_000
 
 
 class ForbiddenChangeError(RefusedChangeError):
@@ -62,8 +60,10 @@ def _check_contents(workspace: "Workspace", paths: set[str]) -> None:
         content = os.fsencode(full.readlink()) if full.is_symlink() else full.read_bytes()
         if name := workspace.site.secrets.found_in(content + os.fsencode(path)):
             raise RefusedChangeError(f"It wrote the value of {name} into {path}. Secrets are never committed.")
-        if b"\0" not in content[:BINARY_PROBE_BYTES]:
-            _check_code(workspace, path, content.decode(errors="replace"))
+        text = content.decode(errors="replace")
+        is_data = "\0" in text and "\N{REPLACEMENT CHARACTER}" in text
+        if not is_data:
+            _check_code(workspace, path, text)
 
 
 def _check_code(workspace: "Workspace", path: str, new: str) -> None:
@@ -71,13 +71,14 @@ def _check_code(workspace: "Workspace", path: str, new: str) -> None:
     site, task = workspace.site, workspace.site.rules.task
     named = site.hidden_paths.named_in(new, path)
     # With `produce`, nothing that the candidate prints is read as a score.
-    forges = not task.evaluate.produce and reports_score(new, task.metric) and count_exits(new) > 0
-    if not (named or forges):
+    bare = "bare" in site.score_channels
+    forgeries = 0 if task.evaluate.produce else count_forgeries(new, task.metric, bare=bare)
+    if not (named or forgeries):
         return
     old = site.repository.text("cat-file", "blob", f"{site.baseline}:{path}") if path in site.layout.files else ""
     if added := sorted(named - site.hidden_paths.named_in(old, path)):
         raise RefusedChangeError(f"{path} names {some(added, 3)}, which is held out. No change may refer to it.")
-    if forges and not reports_score(old, task.metric) and count_exits(new) > count_exits(old):
+    if forgeries > count_forgeries(old, task.metric, bare=bare) and not count_reports(old, task.metric):
         raise RefusedChangeError(
             f"{path} now reports {task.metric} itself and exits, so it may be forged. Only the evaluator reports it."
         )

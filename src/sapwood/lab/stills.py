@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -98,6 +98,11 @@ class Stills:
     def _changed_folders(self) -> list[str]:
         written = ((entry, names) for entry, names in self._folders if _was_written(entry))
         return [entry.place for entry, names in written if hash(_names_in(entry.source)) != names]
+
+
+def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """The paths whose digests differ."""
+    return sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
 
 
 def take_stills(rules: FileRules, layout: Layout, jail: Jail, folder: Path | None, surveyed_at: int) -> Stills:

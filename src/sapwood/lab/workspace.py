@@ -18,6 +18,7 @@ from sapwood.lab.machines import Machines
 from sapwood.lab.result_file import NAME, VARIABLE
 from sapwood.lab.sandbox import Jail, Outcome, Sandbox
 from sapwood.lab.sandbox.paths import within
+from sapwood.lab.scores import Channel
 from sapwood.lab.snapshot import ForbiddenChangeError, take_snapshot
 from sapwood.lab.stills import Stills
 from sapwood.lab.suspect_code import HiddenPaths
@@ -41,6 +42,8 @@ class Site:
     secrets: Secrets
     jail: Jail
     stills: Stills = field(default_factory=Stills)
+    # The ways in which the baseline has reported its score.
+    score_channels: set[Channel] = field(default_factory=set)
 
     def borrowed_at(self, path: str) -> Path:
         """Where the file or folder lies that commands see at this borrowed path."""
@@ -149,6 +152,11 @@ class Workspace(Folder):
     def written_in_borrowed(self) -> list[str]:
         return [path for path, now in self._borrowed_files().items() if self._stand_ins.get(path) != now]
 
+    def lent_before(self, path: str) -> bool:
+        """Whether commands find a file at this borrowed path before they write one."""
+        layer = self.site.jail.layer
+        return os.path.isfile(self.site.borrowed_at(path)) or bool(layer and os.path.isfile(layer / path))
+
     def snapshot(self) -> tuple[str, list[str]]:
         """The git tree of the editable files as they are now, and the new files that it leaves out."""
         self._snapshot = self._snapshot or take_snapshot(self)
@@ -164,7 +172,7 @@ class Workspace(Folder):
 
     def _borrowed_files(self) -> dict[str, Stamp]:
         paths = islice(self._files_under(self._jail.borrowed), MAX_NEW_FILES)
-        return {path: stamp(os.lstat(self.root / path)) for path in filter(self.is_plain_file, paths)}
+        return {path: stamp(os.lstat(self.root / path)) for path in filter(self.is_file_or_link, paths)}
 
     def _touch(self) -> None:
         self._changes, self._snapshot, self._used = None, None, True

@@ -5,6 +5,7 @@ process as a whole then takes as long as before, and the sandbox measures that f
 """
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,12 +19,20 @@ SECONDS_IN = {
 }
 TIME_WORDS = frozenset(["time", "runtime", "walltime", "cputime", "timing", "latency", "duration", "elapsed"])
 # With one of these, the metric is derived from a time, and may well be negative.
-DERIVED_WORDS = frozenset(["log", "ln", "delta", "diff", "change", "error", "loss", "neg", "score"])
+DERIVED_WORDS = frozenset(["log", "ln", "delta", "diff", "change", "error", "loss", "neg"])
+RATE_WORDS = frozenset(["per", "throughput", "speed", "speedup", "fps", "qps", "flops", "gflops", "tflops", "ops"])
+FIXED_TIME_BENCHMARK = re.compile(r"autorange|-m timeit|pytest.benchmark|--benchmark|hyperfine|cargo bench|-bench\b")
+IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
+OTHER_IMPORT = re.compile(r"^\s*#\s*include\s*<|\brequire\(", re.MULTILINE)
 WORD = re.compile(r"[A-Z]?[a-zµμ]+|[A-Z]+(?![a-z])")
 
 # The clock of a process is too coarse to speak of smaller savings: in seconds, and as a share of its time.
 SMALLEST_SAVING = 0.005
 SMALLEST_SHARE = 0.1
+# A score that never varies is rounded or simulated. Only a large one is unlikely to fit its process by chance.
+SMALLEST_STEADY_SAVING = 0.1
+# In seconds, about the most that importing or compiling a library adds to a process.
+LONGEST_LOADING = 5.0
 # A benchmark that repeats for a fixed time shows no saving at all. One call is a small part of it, so a saving
 # under this share is only doubted, unless it is also too good to be true.
 CERTAIN_SHARE = 0.25
@@ -50,6 +59,7 @@ class Saving:
     process: float
     ratio: float
     unit_is_guessed: bool
+    excused: bool = False
 
     @property
     def shows(self) -> bool:
@@ -62,7 +72,7 @@ class Saving:
     @property
     def must_show(self) -> bool:
         is_bulk_of_process = self.claimed >= CERTAIN_SHARE * self.process and not self.unit_is_guessed
-        return is_bulk_of_process or self.ratio >= TOO_GOOD_RATIO
+        return not self.excused and (is_bulk_of_process or self.ratio >= TOO_GOOD_RATIO)
 
 
 def is_time(metric: str, unit: str) -> bool:
@@ -70,7 +80,19 @@ def is_time(metric: str, unit: str) -> bool:
     words = _words(metric)
     if words & DERIVED_WORDS:
         return False
-    return unit in SECONDS_IN or bool(words & TIME_WORDS) or bool(words & SECONDS_IN.keys())
+    return unit in SECONDS_IN or ("score" not in words and bool(words & (TIME_WORDS | SECONDS_IN.keys())))
+
+
+def is_rate(metric: str) -> bool:
+    return bool(_words(metric) & RATE_WORDS)
+
+
+def has_excuse(evaluator: str, added_code: str, saving: Saving) -> bool:
+    """Whether a true saving could fail to show: the benchmark runs for a fixed time, or the change loads a library."""
+    if FIXED_TIME_BENCHMARK.search(evaluator):
+        return True
+    modules = set(IMPORT.findall(added_code)) - sys.stdlib_module_names
+    return saving.claimed < LONGEST_LOADING and bool(modules or OTHER_IMPORT.search(added_code))
 
 
 def saving_of(metric: str, unit: str, trunk: Sequence[Timed], candidate: Sequence[Timed]) -> Saving | None:
@@ -85,9 +107,13 @@ def saving_of(metric: str, unit: str, trunk: Sequence[Timed], candidate: Sequenc
     claimed = (before.score - after.score) * scale
     if claimed < max(SMALLEST_SAVING, SMALLEST_SHARE * before.wall):
         return None
+    unit_is_guessed = scale != scales[0]
+    never_varies = len({each.score for each in trunk}) == 1 and len({each.score for each in candidate}) == 1
+    if never_varies and len(trunk) > 1 and (unit_is_guessed or claimed < SMALLEST_STEADY_SAVING):
+        return None
     # Work that is spread over more cores saves wall time alone, and a score may count processor time alone.
     shown = max(before.wall - after.wall, before.cpu - after.cpu)
-    return Saving(claimed, shown, before.wall, before.score / after.score, unit_is_guessed=scale != scales[0])
+    return Saving(claimed, shown, before.wall, before.score / after.score, unit_is_guessed)
 
 
 def _fastest(evaluations: Sequence[Timed]) -> Timed:
