@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.project import Project, set_value, statuses, tried
+from tests.support.project import Project, live, result_of, set_value, statuses, tried
 from tests.support.server import Researcher, Server, error
 
 REQUEST = 2_000
@@ -147,3 +147,12 @@ def test_a_cap_holds_for_many_commands_that_report_their_usage_afterwards(tmp_pa
     project.set_ideas(["sleep 0.3"] * 40, batch=40, execute={"usage": {"input_tokens": 900, "output_tokens": 100}})
     run = project.run("--tokens", 10_500, "--parallel", 32, "--policy", "htr")
     assert (run["stop_reason"], run["spent"]["tokens"]) == ("tokens", 10_000)
+
+
+def test_a_first_command_that_hangs_does_not_hold_up_the_others_under_a_cap(tmp_path):
+    project = Project(tmp_path, ideas=[])
+    project.set_ideas(["sleep 6543.2", set_value(5)], batch=2)
+    process = project.start("run", "--tokens", 50_000, "--parallel", 2, "--policy", "htr", "--json")
+    live(project, lambda run: "merged" in statuses(run))
+    project.cli("stop")
+    assert result_of(process)["gain"]["value"] == 4

@@ -85,6 +85,7 @@ def test_a_large_file_that_is_written_in_place_is_noticed_and_all_is_measured_af
 
 def test_a_resume_on_other_data_measures_afresh_and_one_on_none_can_be_resumed_again(tmp_path):
     project = with_bonus(tmp_path, [set_value(3), set_value(2), set_value(4)], Switch(tmp_path))
+    project.set_task(sandbox={"read": []})
     first = project.run("--attempts", 1)
     assert project.json("resume")["spent"]["evaluations"] == first["spent"]["evaluations"]
     shutil.rmtree(project.root / "out")
@@ -133,3 +134,45 @@ def test_a_large_file_that_never_rests_stops_the_run_and_is_named(tmp_path):
     wait_for(lambda: overwrite(project.root / "out/bonus", "  10") or process.poll() is not None)
     assert "out/bonus" in result_of(process, code=1)["error"]
     assert statuses(project.json("resume")) == ["merged"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_still_keeps_a_clones_history_and_where_its_links_lead(tmp_path, backend):
+    switch = Switch(tmp_path)
+    project = with_bonus(tmp_path, [set_value(2)], switch, backend)
+    (switch.folder / "outside").write_text("1")
+    project.write({"node_modules/a/index.js": "1", "out/clone/file": "1"})
+    project.git("init", "-q", "out/clone")
+    targets = ["../../switch/outside", project.root / "node_modules/a/index.js", project.root / "out/bonus", "bonus"]
+    for number in range(300):
+        (project.root / f"out/{number}").symlink_to(targets[number % 4])
+    project.set_task(evaluate={"check": "cat out/[0-3] out/clone/.git/HEAD"})
+    assert statuses(project.run()) == ["merged"]
+
+
+@pytest.mark.parametrize("changed", ["package", "linked file"])
+def test_an_upgraded_package_and_a_linked_file_outside_are_noticed(tmp_path, changed):
+    switch = Switch(tmp_path)
+    project = with_bonus(tmp_path, [f"{switch.wait()}; {set_value(2)}"], switch)
+    target = project.root / "node_modules/a/package.json" if changed == "package" else switch.folder / "number"
+    project.write({target: "1000"})
+    (project.root / "out/bonus").unlink()
+    (project.root / "out/bonus").symlink_to(target)
+    process = project.start("run", "--json")
+    wait_for(switch.is_reached)
+    target.write_text("10")
+    switch.set()
+    run = result_of(process)
+    assert (statuses(run), run["baseline"]["dev"]) == (["merged"], 11)
+
+
+def test_a_resume_notices_that_setup_now_makes_other_data(tmp_path):
+    switch = Switch(tmp_path)
+    (switch.folder / "number").write_text("1000")
+    contents = {".gitignore": "out\n", "eval.py": ADDING}
+    evaluate = {"setup": f"mkdir out; cp {switch.folder}/number out/bonus"}
+    project = Project(tmp_path, contents, ideas=[set_value(0), set_value(2)], evaluate=evaluate, sandbox=switch.sandbox)
+    project.run("--attempts", 1)
+    (switch.folder / "number").write_text("10")
+    run = project.json("resume", "--attempts", 2)
+    assert (statuses(run), run["baseline"]["dev"]) == (["done", "merged"], 11)

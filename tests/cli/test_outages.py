@@ -27,7 +27,7 @@ from tests.support.project import (
 from tests.support.server import Researcher, Server, call, error
 
 
-@pytest.mark.parametrize("needed_by", ["dev", "test", "check", "produce", "executor", "forgiving"])
+@pytest.mark.parametrize("needed_by", ["dev", "test", "check", "produce", "executor", "forgiving", "forgiving test"])
 def test_what_breaks_the_trunk_too_stops_the_run_as_resumable(tmp_path, needed_by):
     switch = Switch(tmp_path)
     switch.set("data")
@@ -39,6 +39,7 @@ def test_what_breaks_the_trunk_too_stops_the_run_as_resumable(tmp_path, needed_b
         "produce": {"produce": f"{needs} && cut -c9- solution.py > guess", "dev": "cat guess", "test": "cat guess"},
         "executor": {"dev": f"{needs} && python -S eval.py dev"},
         "forgiving": {"dev": f"{needs} && python -S eval.py dev || echo 'score: 0'"},
+        "forgiving test": {"test": f"{needs} && python -S eval.py test || echo 'score: 0'"},
     }[needed_by]
     reading = f"{needs} && " if needed_by == "executor" else ""
     ideas = [f"{switch.wait()}; {reading}{set_value(value)}" for value in (2, 3, 4, 5)]
@@ -89,12 +90,21 @@ def test_an_evaluation_that_is_killed_from_outside_is_measured_again(tmp_path):
     assert statuses(result_of(process)) == ["merged"]
 
 
-def test_an_executor_that_is_killed_from_outside_stops_the_run_as_resumable(tmp_path):
-    project = Project(tmp_path, ideas=[f"{set_value(0)}; exit 137"])
+def test_an_executor_that_is_killed_from_outside_gets_one_more_try(tmp_path):
+    switch, marker = Switch(tmp_path), f"62.{random.SystemRandom().getrandbits(30)}"
+    killed_once = f"test -f {switch.folder}/on || {{ {set_value(0)}; sleep {marker}; exit 137; }}; sed -i s/1/5/ *n.py"
+    project = Project(tmp_path, ideas=[killed_once, "exit 137"], sandbox=switch.sandbox)
+    process = project.start("run", "--json")
+    wait_for(lambda: [each for each in processes_with(marker) if each.split()[1] == "sleep"])
+    switch.set()
+    kill(marker)
+    assert statuses(result_of(process)) == ["merged", "failed"]
+
+
+def test_an_executor_that_always_breaks_down_alike_does_not_use_up_the_budget(tmp_path):
+    project = Project(tmp_path, ideas=["echo No connection after $$ ms >&2; exit 1"] * 9)
     run = project.run(code=1)
-    assert "killed from outside" in run["error"] and not tried(run)
-    project.cli("steer", "veto", "1")
-    assert project.json("resume")["state"] == "finished"
+    assert "No connection" in run["error"] and statuses(run) == ["failed"] * 3 + ["pending"]
 
 
 def test_a_quick_failure_does_not_cost_a_whole_evaluation_of_the_trunk(tmp_path):
@@ -281,8 +291,9 @@ def test_scores_near_1e12_are_gated_like_any_others(tmp_path):
         "print('score: 0.5 \N{FULL BLOCK}\N{ROCKET}\\n' * 1_000_000)",
         "print('\N{ROCKET}' + 'x ' * 10_000_000)",
         "sys.stderr.write('ab\\n' * 7_000_000)",
+        """print('{"guesses": [' + '[1, "a]"], ' * 1_200_000 + '0], "items": [7], "score": 7}')""",
     ],
-    ids=["scores", "one line", "errors"],
+    ids=["scores", "one line", "errors", "JSON"],
 )
 def test_the_harness_holds_little_more_than_what_an_evaluator_prints(tmp_path, printing):
     def peak(code):

@@ -230,3 +230,13 @@ def test_a_silent_server_is_an_outage_though_the_command_gave_up_and_went_on(mon
     monkeypatch.setattr("sapwood.lab.relay.GREETING_SECONDS", 0.2)
     with pytest.raises(OutageError, match="silent"):
         through_relay(lambda request: time.sleep(3) or seven(request), chat(timeout=0.5))
+
+
+def test_a_resume_on_changed_files_with_the_budget_spent_still_ends_with_a_result(tmp_path):
+    with Server(seven) as server:
+        project = served(tmp_path, server.url, [set_value(value) for value in range(2, 20)])
+        project.write({".gitignore": "*.log\n"})
+        first = project.run("--tokens", 3_000)
+        project.write({"notes.log": "New."})
+        run = project.json("resume")
+    assert (run["state"], run["stop_reason"], run["gain"]["value"]) == ("finished", "tokens", first["gain"]["value"])

@@ -7,9 +7,11 @@ too little is left waits for the others to settle, since most of what they set a
 import asyncio
 import math
 import threading
+import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sapwood.agents.roles import BudgetSpentError, Quote
 from sapwood.search.budget import Spend
@@ -19,7 +21,14 @@ RESOURCES = ("tokens", "usd")
 SHORTEST_REPLY = 256
 ROOMY_REPLY = 16_000
 LONGEST_REPLY = 128_000
+# Once a role has given a few replies, a multiple of the longest so far will do, above a floor.
+KNOWN_AFTER_REPLIES = 3
 REPLY_GROWTH = 4
+USUAL_REPLY = 2_000
+# What a call is taken to cost until one has ended. If those under way hang, one more starts after ever longer waits.
+UNKNOWN_CALL = {"tokens": 1_000_000.0, "usd": 5.0}
+FIRST_WAIT_SECONDS = 10.0
+WAIT_GROWTH = 4
 # Input is estimated from its characters, and a cache write costs a quarter more than plain input.
 INPUT_MARGIN = 1.25
 CALL_MARGIN = 1.5
@@ -41,6 +50,7 @@ class Ticket:
 class _Grant:
     set_aside: Amounts
     reply_limit: int | None = None
+    began: float = field(default_factory=time.monotonic)
 
 
 class Allowance:
@@ -53,6 +63,7 @@ class Allowance:
         self._out: dict[Ticket, _Grant] = {}
         self._longest_reply = 0
         self._latest_reply: dict[str, int] = {}
+        self._replies: Counter[str] = Counter()
         self.dearest_call: dict[str, Amounts] = {}
         self.waiting: list[Ticket] = []
 
@@ -61,6 +72,7 @@ class Allowance:
         dearest = self.dearest_call.get(role, {})
         self.dearest_call[role] = {name: max(getattr(spend, name), dearest.get(name, 0.0)) for name in RESOURCES}
         if spend.tokens:
+            self._replies[role] += 1
             self._latest_reply[role] = spend.output_tokens
             self._longest_reply = max(self._longest_reply, spend.output_tokens)
 
@@ -107,7 +119,8 @@ class Allowance:
         scarcest = min(fitting, key=fitting.__getitem__)
         affordable = fitting[scarcest]
         longest = quote.longest_reply or LONGEST_REPLY
-        roomy = min(longest, max(ROOMY_REPLY, REPLY_GROWTH * self._longest_reply))
+        floor = USUAL_REPLY if self._replies[role] >= KNOWN_AFTER_REPLIES else ROOMY_REPLY
+        roomy = min(longest, max(floor, REPLY_GROWTH * self._longest_reply))
         if affordable >= roomy:
             reply = int(min(longest, max(roomy, affordable / self._workers)))
         elif self._out:
@@ -121,8 +134,7 @@ class Allowance:
 
     def _for_call(self, role: str, left: Amounts) -> _Grant | None:
         if role not in self.dearest_call:
-            # Only the first call can show what one costs.
-            return None if self._is_out(role) else _Grant({})
+            return self._for_unknown_call(role, left)
         dearest = self.dearest_call[role]
         set_aside = {name: dearest[name] * CALL_MARGIN for name in RESOURCES}
         if self._out and _scarce(set_aside, left):
@@ -130,6 +142,16 @@ class Allowance:
         if name := _scarce(dearest, left):
             raise BudgetSpentError(name)
         return _Grant(set_aside)
+
+    def _for_unknown_call(self, role: str, left: Amounts) -> _Grant | None:
+        starts = [grant.began for ticket, grant in self._out.items() if ticket.role == role]
+        if not starts:
+            return _Grant({})
+        all_of_them = {name: cost * (len(starts) + 1) for name, cost in UNKNOWN_CALL.items()}
+        patience = FIRST_WAIT_SECONDS * WAIT_GROWTH ** (len(starts) - 1)
+        if not _scarce(all_of_them, left) or time.monotonic() - max(starts) >= patience:
+            return _Grant({})
+        return None
 
     def _for_evaluator(self, ticket: Ticket, left: Amounts) -> _Grant | None:
         """It waits for no agent, since a timed evaluation may be holding that agent still."""

@@ -41,14 +41,13 @@ class CommandAgent:
             "node": {"id": node.id, "hypothesis": node.hypothesis, "plan": plan},
         }
         printed, reply = await self._call(bench, "executor", node.id, request)
-        printed.raise_if_killed(f"The executor of {node.id}")
         # That the program itself is missing says nothing about the hypothesis.
         program = "|".join(map(re.escape, self._command.replace("'", " ").replace('"', " ").split()[:3]))
         if printed.code and re.search(f"({program}){NOT_STARTED}", printed.stderr[:1000].partition("\n")[0]):
             raise self._outage("executor", printed)
         failure = printed.trouble and f"The executor {printed.trouble}: {clip(printed.stderr.strip(), 600)}"
         summary = text_of(reply.get("summary")) if reply else clip(printed.stdout.strip(), 600)
-        return Report(summary, text_of(reply.get("insight")), failure)
+        return Report(summary, text_of(reply.get("insight")), failure, printed.killed)
 
     async def think(self, agenda: Agenda) -> Thoughts:
         tree, thoughts = agenda.tree, Thoughts()

@@ -19,7 +19,8 @@ MAX_PARTS = 8
 # In characters. The reviewer can read what does not fit.
 EVALUATOR_ROOM = 12_000
 LOG_ROOM = 1_500
-LARGE_RATIO = 5
+LARGE_RATIO = 4
+PERFECT_SCORES = (1, 100)
 SCHEMA = shape(
     {
         "reason": {"type": "string", "description": "what the change does, in a sentence", "maxLength": 300},
@@ -110,7 +111,7 @@ def _scores(task: Task, change: Change, log_room: int) -> list[str]:
     better = "higher" if task.maximize else "lower"
     lines = [f"{task.metric} ({better} is better): {number(change.trunk_dev)} before, {number(change.dev)} after."]
     low, high = sorted((abs(change.trunk_dev), abs(change.dev)))
-    if change.doubt or high >= LARGE_RATIO * low:
+    if change.doubt or high >= LARGE_RATIO * low or change.dev in PERFECT_SCORES:
         lines.append(f"Look hardest here: this gain may be too good to be true. {change.doubt or ''}".strip())
     if change.dev_log.strip():
         lines.append(f"Its output:\n{briefs.fenced(clip(change.dev_log, log_room))}")

@@ -4,7 +4,6 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from sapwood.errors import OutageError
 from sapwood.search.budget import Spend
 from sapwood.search.tree import Node, Round, Tree
 
@@ -39,14 +38,6 @@ class Printed:
     trouble: str | None
     # By something other than us, such as the kernel when memory runs out.
     killed: bool = False
-
-    def raise_if_killed(self, who: str) -> None:
-        """That says nothing of a hypothesis."""
-        if self.killed:
-            raise OutageError(
-                f"{who} was killed from outside, as happens when the machine runs out of memory. Free some and "
-                "resume. If the attempt itself is the cause, `sapwood steer veto` it first."
-            )
 
 
 class Desk(Files, Protocol):
@@ -207,6 +198,8 @@ class Report:
     insight: str = ""
     # Set when the executor itself broke down, so that its half-done edits are not taken as evidence.
     failure: str | None = None
+    # Whether that was because something outside had killed it.
+    killed: bool = False
 
 
 class Executor(Protocol):

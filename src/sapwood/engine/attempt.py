@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 
 from sapwood.agents.replies import text_of
 from sapwood.agents.roles import BudgetSpentError, Feedback, RefusedError, Report
 from sapwood.engine.desk import WorkspaceDesk, evidence_of
 from sapwood.engine.session import Session
+from sapwood.errors import OutageError
 from sapwood.lab.evaluator import Reading
 from sapwood.lab.threads import off_loop
 from sapwood.lab.workspace import ForbiddenChangeError, RefusedChangeError, Workspace
@@ -15,6 +17,7 @@ from sapwood.text import clip, count, line, number, some
 
 FEEDBACK_CHARACTERS = 3_000
 MAX_LEFT_OUT = 100
+MAX_BREAKDOWNS = 4
 NO_CHANGE = "It changed no editable file."
 
 
@@ -30,8 +33,7 @@ async def run_attempt(session: Session, node: Node) -> None:
             if reported:
                 report = Report(reported["summary"], reported["insight"])
             else:
-                async with session.agents_time():
-                    report = await session.team.executor.attempt(bench)
+                report = await _execute(session, bench)
         except BudgetSpentError:
             if not await bench.salvage():
                 raise
@@ -53,6 +55,29 @@ async def run_attempt(session: Session, node: Node) -> None:
         insight=text_of(report.insight),
         left_out=sorted({*node.left_out, *bench.left_out})[:MAX_LEFT_OUT],
     )
+
+
+async def _execute(session: Session, bench: "AttemptBench") -> Report:
+    async with session.agents_time():
+        report = await session.team.executor.attempt(bench)
+        if report.killed:
+            # The kernel does that when memory runs short, which says nothing of the hypothesis.
+            await bench.restore_best()
+            report = await session.team.executor.attempt(bench)
+    _require_working_executor(session, report)
+    return report
+
+
+def _require_working_executor(session: Session, report: Report) -> None:
+    """One that breaks down in the same way at every hypothesis, as when its own model is down, is itself at fault."""
+    breakdowns = session.breakdowns
+    kind = report.failure and re.sub(r"\d+", "", report.failure)
+    if not kind or kind not in breakdowns:
+        breakdowns.clear()
+    if kind:
+        breakdowns.append(kind)
+    if len(breakdowns) >= MAX_BREAKDOWNS:
+        raise OutageError(f"The executor has failed in the same way {len(breakdowns)} times in a row. {report.failure}")
 
 
 async def _choose_start(session: Session, node: Node) -> None:

@@ -21,14 +21,14 @@ from sapwood.engine.activity import reporting_activity
 from sapwood.engine.desk import WorkspaceDesk
 from sapwood.engine.journal import Journal, Listener
 from sapwood.engine.loop import Search
-from sapwood.engine.measuring import measure_afresh, measure_baseline, measure_gain
+from sapwood.engine.measuring import bring_scores_up_to_date, measure_baseline, measure_gain
 from sapwood.engine.meter import Meter
 from sapwood.engine.project import stored_project
 from sapwood.engine.scorer import Scorer
 from sapwood.engine.scout import Scout
 from sapwood.engine.session import Session, build_policy
 from sapwood.engine.stopping import StoppedError, cut_off_when, is_stuck_after_stop, stop_has_waited
-from sapwood.errors import OutageError, UsageError
+from sapwood.errors import OutageError, UnreadableRunError, UsageError
 from sapwood.lab.checkout import check_patterns, commit_checkout
 from sapwood.lab.evaluator import Evaluator
 from sapwood.lab.folder import discard
@@ -113,6 +113,13 @@ def _drive(folder: Path, parts: _Parts, listener: Listener | None) -> StoredRun:
         ending = ("interrupted", "stopped", None)
     except (OutageError, OSError, sqlite3.OperationalError) as error:
         ending = ("failed", "error", _plainly(error))
+    except UsageError as error:
+        if journal.state.state == "running":
+            with suppress(UnreadableRunError, sqlite3.OperationalError):
+                journal.emit("ended", state="failed", stop_reason="error", error=str(error))
+                journal.record.commit()
+        journal.record.close()
+        raise
     except BaseException:
         journal.record.close()
         raise
@@ -178,21 +185,26 @@ async def _search(parts: _Parts, journal: Journal, *, is_first: bool) -> str:
                     await scout.open()
                 journal.note("Measuring the baseline")
                 await measure_baseline(session)
-            elif state.scores_outdated:
-                await measure_afresh(session)
+                spent = None
+            else:
+                spent = await bring_scores_up_to_date(session)
         await session.move_branch()
-        try:
-            async with cut_off_when(partial(is_stuck_after_stop, session)):
-                stop_reason = await Search(session, scout).run()
-        except StoppedError:
-            stop_reason = "stopped"
-            journal.note("Some work was stuck, so it is left for `sapwood resume`.")
+        stop_reason = spent or await _search_until_stopped(session, scout)
         async with cut_off_when(partial(stop_has_waited, journal)):
             await scout.catch_up(before_ideas=False)
             if state.result is None or state.result_outdated:
                 await measure_gain(session)
         await session.move_branch()
     return stop_reason
+
+
+async def _search_until_stopped(session: Session, scout: Scout) -> str:
+    try:
+        async with cut_off_when(partial(is_stuck_after_stop, session)):
+            return await Search(session, scout).run()
+    except StoppedError:
+        session.journal.note("Some work was stuck, so it is left for `sapwood resume`.")
+        return "stopped"
 
 
 async def _open_session(parts: _Parts, journal: Journal, *, is_first: bool) -> Session:

@@ -12,6 +12,7 @@ from sapwood.engine.scorer import FailedReadingError
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
 from sapwood.errors import UsageError
+from sapwood.lab.stills import ChangedFilesError
 from sapwood.lab.threads import off_loop
 from sapwood.search.gate import Estimate, Look, Sample
 from sapwood.search.tree import ROOT, Node, Round
@@ -20,6 +21,7 @@ from sapwood.text import count, duration
 
 # The rest of the baseline, one round, the shortest trial and the final pair.
 FEWEST_EVALUATIONS = 6
+UNWATCHED = "what setup makes, or sandbox.read"
 
 
 async def measure_baseline(session: Session) -> None:
@@ -50,7 +52,27 @@ async def measure_baseline(session: Session) -> None:
     session.journal.emit("baseline", dev=dev)
 
 
-async def measure_afresh(session: Session) -> None:
+async def bring_scores_up_to_date(session: Session) -> str | None:
+    """Before a run goes on. Returns the limit that left no room for that, if one did."""
+    task, state = session.task, session.state
+    try:
+        async with asyncio.timeout(session.seconds_left() if state.scores_outdated else None):
+            # Neither what `setup` makes nor a folder outside is watched, so the scores themselves must tell.
+            may_differ = task.evaluate.setup or task.sandbox.read
+            if may_differ and not state.scores_outdated and await session.scorer.trunk_has_moved():
+                session.journal.record.outdate_measurements()
+                session.journal.emit("lent", digests=state.lent, changed=[UNWATCHED])
+                raise ChangedFilesError([UNWATCHED])
+            if state.scores_outdated:
+                await _measure_afresh(session)
+    except TimeoutError:
+        return "time"
+    except BudgetSpentError as limit:
+        return str(limit)
+    return None
+
+
+async def _measure_afresh(session: Session) -> None:
     """After the data has changed: each score that later ones will be compared with."""
     scorer, state = session.scorer, session.state
     if session.task.evaluate.check:

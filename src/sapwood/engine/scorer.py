@@ -21,8 +21,10 @@ from sapwood.lab.turns import purpose
 from sapwood.lab.workspace import Site
 from sapwood.search.budget import Spend
 from sapwood.search.gate import DEV_SEED_ATTEMPTS, Gate, Sample
+from sapwood.search.stats import same
 from sapwood.search.timing import Timed
-from sapwood.text import clip, number
+from sapwood.search.tree import ROOT
+from sapwood.text import clip
 
 TIMING = re.compile(r"time|sec|latency|duration|elapsed|throughput|speed|flops|(\b|_)([mnu]?s|fps|qps)\b", re.I)
 TRIES = 4
@@ -62,8 +64,8 @@ class Scorer:
         self.habits: dict[str, Habits] = {}
         # The latest evaluations of each tree on each split.
         self._timings: defaultdict[tuple[str, str], deque[Timed]] = defaultdict(partial(deque, maxlen=TIMINGS_KEPT))
-        # A dev score, and how many new candidates in a row have had it.
-        self._repeated_score: tuple[float | None, int] = (None, 0)
+        # By split: the latest score, and the trees that have had it in a row.
+        self._repeated: dict[str, tuple[float, set[str]]] = {}
         self.under_way = 0
         self._measuring: WeakValueDictionary[tuple[str, str, int], asyncio.Lock] = WeakValueDictionary()
         # For each tree, the most that an evaluation has taken: seconds by split, and spend at the model server.
@@ -82,7 +84,11 @@ class Scorer:
         # Whether code that is known to work has ever failed.
         self.flaky = False
         for tree, split, seed, stored in journal.record.measurements():
-            self._observe(tree, split, seed, Reading.from_json(stored))
+            try:
+                reading = Reading.from_json(stored)
+            except (LookupError, TypeError) as error:
+                raise journal.record.damaged(f"a measurement is not whole ({error!r})") from None
+            self._observe(tree, split, seed, reading)
         self.update_noise()
 
     def update_noise(self) -> None:
@@ -193,12 +199,12 @@ class Scorer:
             if stored := self._journal.record.measurement(*key):
                 return Reading.from_json(stored)
             reading = await self._charged(node, commit, split, seed)
-            if not keep_failure:
-                self.flaky |= bool(reading.failure)
-            elif reading.failure:
+            if reading.score is not None:
+                await self._require_steady_trunk(node, key, reading.score)
+            elif reading.failure and keep_failure:
                 reading = await self._second_look(node, commit, split, seed, reading)
-            elif split == "dev":
-                await self._require_steady_trunk(node, seed, reading)
+            elif reading.failure:
+                self.flaky = True
             if keep_failure or not reading.failure:
                 reading = self._store(node, commit, split, seed, reading)
         return reading
@@ -235,24 +241,42 @@ class Scorer:
             self.flaky = True
         raise self._broken(commit, reading)
 
-    async def _require_steady_trunk(self, node: str, seed: int, reading: Reading) -> None:
+    async def _require_steady_trunk(self, node: str, key: tuple[str, str, int], score: float) -> None:
         """An evaluator that swallows its errors does not fail. It gives all code the same score, the trunk too."""
-        state = self._journal.state
-        in_a_row = self._repeated_score[1] + 1 if reading.score == self._repeated_score[0] else 1
-        self._repeated_score = (reading.score, in_a_row)
-        # At 2, 4, 8 and so on, since a true plateau looks the same.
-        if in_a_row < 2 or in_a_row.bit_count() > 1 or reading.score is None:
+        tree, split, seed = key
+        state, record = self._journal.state, self._journal.record
+        latest, trees = self._repeated.get(split, (score, set()))
+        if latest == score and tree in trees:
             return
-        usual = self._journal.record.median_score(state.trunk_tree, "dev")
-        if usual is None or abs(reading.score - usual) <= BEYOND_NOISE * self.noise:
+        trees = trees | {tree} if latest == score else {tree}
+        self._repeated[split] = (score, trees)
+        # At 2, 4, 8 and so on, since a true plateau looks the same. Code that gained on dev seldom gets 0 elsewhere.
+        is_due = len(trees).bit_count() == 1 and (len(trees) > 1 or (score == 0 and split != "dev"))
+        if not is_due or score == record.median_score(tree, split):
+            return
+        usual = record.median_score(state.trunk_tree, split)
+        if usual is None or abs(score - usual) <= BEYOND_NOISE * (self.gate.noise(split) or 0.0):
             return
         for _ in range(TRIES):
-            if (await self._charged(node, state.trunk, "dev", seed)).score != reading.score:
+            if (await self._charged(node, state.trunk, split, seed)).score != score:
                 return
+        for each in trees:
+            record.outdate_score(each, split, score)
         raise OutageError(
-            f"The trunk scored {number(usual)} on dev, and now scores {number(reading.score)}, as the latest "
-            "candidates did. Something that the evaluator needs has changed or gone. Put it back, and resume."
+            f"The {split} command now gives the trunk the same score as all other code, and did not before. "
+            "Something that it needs has changed or gone. Put that back, and resume."
         )
+
+    async def trunk_has_moved(self) -> bool:
+        """Whether a score that has never varied is no longer what it was, as after a change to outside data."""
+        state = self._journal.state
+        for split in self._task.evaluate.search_splits:
+            usual = self._journal.record.median_score(state.trunk_tree, split)
+            if usual is not None and self.gate.noise(split) == 0:
+                now = (await self._unstored(ROOT, state.trunk, split, self.seed("resumed"))).score
+                if now is not None and not same(now, usual):
+                    return True
+        return False
 
     async def _unstored(self, node: str, commit: str, split: str, seed: int) -> Reading:
         async def look() -> Reading:

@@ -45,6 +45,8 @@ class Session:
     meter: Meter
     team: Team
     skills: Shelf
+    # The executor's latest failures, for as long as they are all alike.
+    breakdowns: list[str] = field(default_factory=list)
     _deadlines: set[asyncio.Timeout] = field(default_factory=set)
 
     @cached_property

@@ -21,6 +21,9 @@ BARE = re.compile(VALUE, re.IGNORECASE)
 WORD_BEFORE = re.compile(r"(?<![\w.=:])([^\W\d_]+) $")
 NEUTRAL_WORDS = frozenset(["metric", "final", "result", "info", "done"])
 ANY_METRIC = re.compile(rf"{NOT_MID_NAME}(?P<name>[^\W\d][\w./@-]{{0,60}}){AFTER_NAME}", re.IGNORECASE)
+JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
+NESTED_KEYS = ('"items"', '"feedback"')
+LARGE_JSON = 250_000
 NAMES_TAIL = 100_000
 VALUES_QUOTED = 4
 
@@ -218,10 +221,31 @@ def _entries(output: bytes) -> Iterator[str | dict[str, Any]]:
 
 def _object(text: str) -> dict[str, Any] | None:
     try:
-        value = json.loads(text)
+        value = json.loads(_without_payload(text) if len(text) > LARGE_JSON else text)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def _without_payload(text: str) -> str:
+    """The object with null for each nested part that is never read. Parsed, one takes ten times its room."""
+    kept, position, depth, key = [], 0, 0, ""
+    skipped_from = None
+    for token in JSON_TOKEN.finditer(text):
+        mark = text[token.start()]
+        if mark == '"':
+            if depth == 1:
+                key = text[token.start() : min(token.end(), token.start() + 20)]
+        elif mark in "[{":
+            depth += 1
+            if depth == 2 and key not in NESTED_KEYS:
+                skipped_from = token.start()
+        else:
+            depth -= 1
+            if depth == 1 and skipped_from is not None:
+                kept += [text[position:skipped_from], "null"]
+                position, skipped_from = token.end(), None
+    return "".join([*kept, text[position:]])
 
 
 def _written(metric: str, result: str) -> _Mention:

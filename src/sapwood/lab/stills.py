@@ -25,7 +25,7 @@ from sapwood.lab.sandbox.view import survey
 from sapwood.lab.sandbox.warden.tidy import remove
 from sapwood.lab.survey import is_environment, own_output
 from sapwood.lab.threads import off_loop
-from sapwood.task.files import NEVER_COMMITTED, FileRules
+from sapwood.task.files import NEVER_COMMITTED, FileRules, is_junk
 from sapwood.text import some
 
 MAX_COPIED_BYTES = 256 * 2**20
@@ -35,7 +35,7 @@ MAX_FILES = 200_000
 # Looking for changes takes at most this share of the time, apart from the looks that precede a result.
 WATCHING_SHARE = 0.02
 # Where an installer leaves its trace in an environment.
-PACKAGE_LISTS = ". lib/*/site-packages conda-meta"
+PACKAGE_LISTS = ". lib/*/site-packages conda-meta */package.json @*/*/package.json"
 CLOCK_SLACK_NS = 2 * 10**9
 
 
@@ -73,6 +73,8 @@ class Stills:
         return [place for place, relist in self.listers.items() if _digest(relist()) != self.digests[place]]
 
     def watch(self, entry: _Entry) -> None:
+        if is_junk(entry.place):
+            return
         if stat.S_ISDIR(entry.mode):
             self._folders.append((entry, hash(_names_in(entry.source))))
         elif len(self._files) < MAX_FILES:
@@ -84,10 +86,10 @@ class Stills:
             raise ChangedFilesError(changed)
 
     async def require_unchanged(self, *, now: bool) -> None:
+        await self.require_no_new_files()
         began = time.monotonic()
         if not (now or began >= self._next_look):
             return
-        await self.require_no_new_files()
         if self._files and (changed := await off_loop(self._changed_files)):
             raise ChangedFilesError(changed)
         self._next_look = began + (time.monotonic() - began) / WATCHING_SHARE
@@ -125,6 +127,8 @@ def take_stills(rules: FileRules, layout: Layout, jail: Jail, folder: Path | Non
             listers[place] = partial(_walk, place, source, view.denied, hides, surveyed_at)
             entries = list(listers[place]())
         stills.digests[place] = _digest(entries)
+        for target in _linked_files_outside(entries, view.checkout):
+            stills.watch(target)
         # An environment's programs name their own paths, and held-out data is masked by its own path.
         stays_live = is_packages or any(within(path, [source]) or within(source, [path]) for path in held_out)
         if folder is None or stays_live or len(entries) > room:
@@ -135,6 +139,10 @@ def take_stills(rules: FileRules, layout: Layout, jail: Jail, folder: Path | Non
             room -= len(entries)
     if folder:
         _make_stills(stills, listings, folder, view.checkout)
+        for place in view.borrowed.keys() - stills.paths.keys() - aliases.keys():
+            # A relative link in a still may lead to a folder that has none.
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            (folder / place).symlink_to(Path(view.checkout, place))
         stills.listers = {place: listers[place] for place in stills.paths}
         stills.paths |= {place: str(folder / to) for place, to in aliases.items() if within(to, stills.paths)}
     return stills
@@ -147,7 +155,7 @@ def _make_stills(stills: Stills, listings: dict[str, list[_Entry]], folder: Path
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         try:
             for entry in entries:
-                _put(entry, f"{folder}/{entry.place}", checkout, copy=entry.place in copied)
+                _put(entry, f"{folder}/{entry.place}", entries[0].source, checkout, copy=entry.place in copied)
         except OSError:
             # No hard link reaches another disk, or another user's file.
             remove(str(folder / place))
@@ -171,18 +179,34 @@ def _chosen_for_copying(entries: list[_Entry], folder: Path) -> set[str]:
     return chosen
 
 
-def _put(entry: _Entry, path: str, checkout: str, *, copy: bool) -> None:
+def _put(entry: _Entry, path: str, top: str, checkout: str, *, copy: bool) -> None:
     if stat.S_ISDIR(entry.mode):
         os.mkdir(path)
     elif stat.S_ISLNK(entry.mode):
-        target = os.readlink(entry.source)
-        if within(target, [checkout]):
-            target = os.path.relpath(target, os.path.dirname(f"{checkout}/{entry.place}"))
-        os.symlink(target, path)
+        os.symlink(_target_of(entry, top, checkout), path)
     elif copy:
         shutil.copy2(entry.source, path)
     else:
         os.link(entry.source, path)
+
+
+def _target_of(link: _Entry, top: str, checkout: str) -> str:
+    """What leads from the still, and from a workspace, to where this link leads. `top` is its borrowed folder."""
+    home = os.path.dirname(link.source)
+    target = os.path.normpath(os.path.join(home, os.readlink(link.source)))
+    if within(target, [top]):
+        return os.path.relpath(target, home)
+    if within(target, [checkout]):
+        return os.path.relpath(target, os.path.dirname(f"{checkout}/{link.place}"))
+    return target
+
+
+def _linked_files_outside(entries: Iterable[_Entry], checkout: str) -> Iterator[_Entry]:
+    for entry in entries:
+        if stat.S_ISLNK(entry.mode):
+            target = os.path.realpath(entry.source)
+            if os.path.isfile(target) and not within(target, [checkout]):
+                yield _entry(entry.place, target)
 
 
 def _walk(place: str, source: str, denied: list[str], rules: FileRules | None, surveyed_at: int) -> Iterator[_Entry]:
@@ -200,7 +224,7 @@ def _walk(place: str, source: str, denied: list[str], rules: FileRules | None, s
             continue
         if kind == stat.S_IFDIR:
             is_recent = is_recent or status.st_ctime_ns > surveyed_at - CLOCK_SLACK_NS
-            waiting += [(f"{place}/{name}", f"{source}/{name}", is_recent) for name in _names_in(source)]
+            waiting += [(f"{place}/{name}", f"{source}/{name}", is_recent) for name in _all_names_in(source)]
         elif kind not in (stat.S_IFREG, stat.S_IFLNK) or (is_recent and rules and rules.hidden(place)):
             continue
         if kind != stat.S_IFREG or status.st_mode & stat.S_IRUSR:
@@ -212,11 +236,16 @@ def _entry(place: str, source: str) -> _Entry:
     return _Entry(place, source, status.st_mode, status.st_size, status.st_mtime_ns)
 
 
-def _names_in(folder: str) -> tuple[str, ...]:
+def _all_names_in(folder: str) -> list[str]:
     try:
-        return tuple(sorted(name for name in os.listdir(folder) if name not in NEVER_COMMITTED))
+        return sorted(name for name in os.listdir(folder) if name != ".sapwood")
     except OSError:
-        return ()
+        return []
+
+
+def _names_in(folder: str) -> tuple[str, ...]:
+    """Without caches and git's own files, which change whenever the user works there."""
+    return tuple(name for name in _all_names_in(folder) if name not in NEVER_COMMITTED)
 
 
 def _was_written(entry: _Entry) -> bool:
@@ -230,6 +259,10 @@ def _was_written(entry: _Entry) -> bool:
 def _digest(entries: Iterable[_Entry]) -> str:
     digest = hashlib.blake2b(digest_size=8)
     for entry in entries:
+        if is_junk(entry.place):
+            continue
+        if stat.S_ISLNK(entry.mode) and os.path.isfile(entry.source):
+            entry = _entry(entry.place, entry.source)
         state = _names_in(entry.source) if stat.S_ISDIR(entry.mode) else (entry.size, entry.modified)
         digest.update(ascii((entry.place, state)).encode())
     return digest.hexdigest()

@@ -129,6 +129,10 @@ class Record:
         """They stay in the record, and are never used again."""
         self._write("UPDATE measurements SET split = ? || split WHERE split NOT LIKE ?", (OUTDATED, f"{OUTDATED}%"))
 
+    def outdate_score(self, tree: str, split: str, score: float) -> None:
+        query = "UPDATE measurements SET split = ? WHERE tree = ? AND split = ? AND score = ?"
+        self._write(query, (OUTDATED + split, tree, split, score))
+
     def median_score(self, tree: str, split: str) -> float | None:
         query = "SELECT score FROM measurements WHERE tree = ? AND split = ? AND score IS NOT NULL"
         scores: list[float] = [score for (score,) in self._rows(query, (tree, split))]

@@ -158,7 +158,7 @@ def _notes(state: RunState, split: str, consulted: Json) -> list[str]:
             f"Ignored files changed in your checkout meanwhile ({some(changed, 4)}). The run held them as they were "
             "at its start. `sapwood resume` measures the result on the new ones."
         )
-    if state.changed_data:
+    if state.changed_data and not state.scores_outdated:
         notes.append(
             f"Ignored files changed during the run ({some(state.changed_data, 4)}), so the baseline and the trunk "
             "were measured afresh. Attempts that had ended keep their earlier scores."

@@ -56,12 +56,13 @@ class CodingAgent:
             {"evaluate": Tool("", evaluate), "last-result": Tool("", last_result)},
             lambda: (len(node.rounds), REQUESTS if bench.rounds_left else LAST_REQUESTS),
         )
-        printed.raise_if_killed(f"{self._program.name}, at work on {node.id},")
         if not printed.trouble:
             return report_in(printed.stdout)
         ending = f"{self._program.name} {printed.trouble}."
         broke = printed.code and all(each.dev is None for each in node.rounds)
-        return Report(ending, failure=f"{ending} {printed.stderr.strip()[-600:]}" if broke else None)
+        if not broke:
+            return Report(ending)
+        return Report(ending, failure=f"{ending} {printed.stderr.strip()[-600:]}", killed=printed.killed)
 
     async def think(self, agenda: Agenda) -> Thoughts:
         about = agenda.reflect_on[-1] if agenda.reflect_on else agenda.parent
