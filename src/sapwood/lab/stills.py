@@ -35,7 +35,7 @@ MAX_FILES = 200_000
 # Looking for changes takes at most this share of the time, apart from the looks that precede a result.
 WATCHING_SHARE = 0.02
 # Where an installer leaves its trace in an environment.
-PACKAGE_LISTS = ". lib/*/site-packages conda-meta */package.json @*/*/package.json"
+PACKAGE_LISTS = ". lib/*/site-packages conda-meta .package-lock.json */package.json @*/*/package.json"
 CLOCK_SLACK_NS = 2 * 10**9
 
 
