@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sapwood.agents.rewrite import LONGER_FENCE
 from sapwood.agents.rewritten import rewritten_files
 from sapwood.agents.roles import RefusedError
 from tests.support.project import Project, tried
@@ -296,6 +297,14 @@ TAGGED = 'VALUE = 7\nPROMPT = """\n<think>\nPlan.\n</think>\n```\nAnswer.\n```\n
 def test_a_file_with_tags_and_fences_arrives_whole(tmp_path, reasoning):
     _, kept, _ = run_once(tmp_path, Rewriter(Reply(reasoning + block(TAGGED))))
     assert kept == TAGGED
+
+
+@pytest.mark.parametrize(("start", "is_told"), [(OLD, False), (TAGGED, True)])
+def test_longer_fences_are_asked_for_only_when_the_file_holds_one(tmp_path, start, is_told):
+    project = Project(tmp_path, {"solution.py": start})
+    with Server(Rewriter(Reply(FINAL))) as server:
+        project.run(*server.flags, "--attempts", 1, "--rounds", 1)
+    assert (LONGER_FENCE in server.sent("executor")) == is_told
 
 
 @pytest.mark.parametrize(

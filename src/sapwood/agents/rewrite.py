@@ -12,6 +12,7 @@ from sapwood.task.model import Task
 from sapwood.text import clip, count, likeness, line, number
 
 SEVERAL = " Put the file's path alone on the line before its block. To change several files, give a block for each."
+LONGER_FENCE = " Make each fence longer than any fence inside the file."
 MAX_FILES = 6
 MAX_MISSES = 2
 
@@ -27,9 +28,7 @@ async def rewrite(task: Task, client: Client, bench: Bench) -> Report:
         # An episode keeps one, since its failures are the context for its recoveries.
         name = "rewrite" if episode else f"rewrite-{len(node.rounds)}-{misses}"
         conversation = Conversation(client.books.open("executor", node.id, name))
-        conversation.begin(
-            briefs.prompt("rewrite", several=SEVERAL * (len(shown) > 1)), _brief(task, bench, shown, feedback)
-        )
+        conversation.begin(_instructions(shown), _brief(task, bench, shown, feedback))
         reply = conversation.messages[-1]
         if reply["role"] != "assistant":
             limit = int(sum(map(len, shown.values())) * 1.5 / CHARACTERS_PER_TOKEN) + 400
@@ -63,6 +62,14 @@ async def rewrite(task: Task, client: Client, bench: Bench) -> Report:
             feedback = f"Your last try scored {number(result.round.dev)}, no better, and was undone. Try another way."
     scores = ", ".join(number(each.dev) if each.dev is not None else "failed" for each in node.rounds)
     return Report(f"Whole-file rewrites scored {scores}." if scores else line(feedback, 300))
+
+
+def _instructions(shown: dict[str, str]) -> str:
+    several = SEVERAL if len(shown) > 1 else ""
+    # Only where it is needed: talk of fences makes a small model write them without end.
+    holds_fence = any("```" in text for text in shown.values())
+    longer_fence = LONGER_FENCE if holds_fence else ""
+    return briefs.prompt("rewrite", several=several, longer_fence=longer_fence)
 
 
 def _brief(task: Task, bench: Bench, shown: dict[str, str], feedback: str) -> str:
