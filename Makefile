@@ -31,17 +31,17 @@ lint: $(UV)
 test-agents: $(UV) programs
 	npm install --silent --prefix .tools/agents @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
 	$(UV) sync --frozen --inexact
-	unshare -rn .venv/bin/pytest tests/coding
+	unshare -rn .venv/bin/pytest tests/agents/coding/programs
 
 test-cluster: $(UV) programs
 	$(UV) sync --frozen --inexact --extra ray
-	unshare -rn .venv/bin/pytest tests/cluster
+	unshare -rn .venv/bin/pytest tests/execution/compute/ray
 
 # Downloads torch and a 135M model. It has its own environment, where pip can take a machine's own build of torch.
 test-local:
 	$(PYTHON) -m venv .tools/local
 	.tools/local/bin/pip install --quiet torch==2.13.0 --editable ".[train]" pytest pytest-timeout
-	OMP_NUM_THREADS=1 .tools/local/bin/pytest tests/local
+	OMP_NUM_THREADS=1 .tools/local/bin/pytest tests/models/local/real_model tests/training/finetune/real_model
 
 benchmarks: $(UV) programs
 	$(RUN) python -m benchmarks

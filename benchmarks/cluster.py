@@ -6,8 +6,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from tests.cluster.loopback import Loopback
-from tests.support.project import set_value, tried
+from testbed.project import set_value, tried
+from testbed.ray_cluster import Loopback
 
 WORKERS = 32
 # In medians. The queue drains sooner, so this only shortens the wait for the last attempts.

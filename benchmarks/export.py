@@ -8,8 +8,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from tests.support.project import Project
-from tests.support.server import Researcher, Server, call
+from testbed.project import Project
+from testbed.server import Researcher, Server, call
 
 SIZES, PER_ENVIRONMENT = (1_000, 10_000), 100
 

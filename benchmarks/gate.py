@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from benchmarks import gate_worlds as worlds
-from sapwood.search.gate import DEV_SEED_ATTEMPTS, Estimate, Gate
+from sapwood.search.gate.rule import DEV_SEED_ATTEMPTS, Estimate, Gate
 
 FIRST_SEED = 1_000_000  # the gate's constants were tuned on seeds below 5,000
 SIZES = (0.5, 1, 3)

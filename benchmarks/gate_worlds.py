@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import NormalDist, fmean
 
 import sapwood
-from sapwood.search.gate import Sample
+from sapwood.search.gate.rule import Sample
 
 
 class Gaussian:

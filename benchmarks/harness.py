@@ -10,10 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from sapwood.commands.scratch import scratch_pool
 from sapwood.engine.project import find_project
-from sapwood.engine.standalone import scratch_pool
 from sapwood.store.runs import Runs
-from tests.support.project import Project, set_value
+from testbed.project import Project, set_value
 
 WORKERS, ATTEMPTS, MEDIAN_SECONDS = 8, 120, 3.0
 FILES = 20_000

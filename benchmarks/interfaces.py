@@ -25,9 +25,9 @@ import sapwood
 from benchmarks.environments.make import write
 from benchmarks.views import simulate
 from benchmarks.workload import prose
-from tests.support.project import BIN, TASK, Project
-from tests.support.research import step, verdict
-from tests.support.server import Reply, Researcher, Server, call
+from testbed.project import BIN, TASK, Project
+from testbed.research import step, verdict
+from testbed.server import Reply, Researcher, Server, call
 
 REPEATS, ENOUGH_SECONDS = 3, 2
 ONCE = ("run ", "compare", "env compile", "collect")

@@ -5,8 +5,8 @@ import random
 import tempfile
 from pathlib import Path
 
-from tests.support.kills import run_with_kills
-from tests.support.project import BACKENDS
+from testbed.kills import run_with_kills
+from testbed.project import BACKENDS
 
 KILLS = 200
 

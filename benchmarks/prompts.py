@@ -8,7 +8,7 @@ from pathlib import Path
 
 import sapwood
 from benchmarks import workload
-from tests.support.server import Server
+from testbed.server import Server
 
 
 def fresh_characters(requests):

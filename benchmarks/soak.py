@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from benchmarks import workload
-from tests.support.server import Server
+from testbed.server import Server
 
 # The attempts at whose first request a sample is taken. The first only opens the first window, after start-up.
 MARKS = (3, 40, 250, 500, 1000, 1500, 2000)

@@ -15,7 +15,7 @@ from statistics import median
 
 from playwright.sync_api import Browser, sync_playwright
 
-from sapwood.lab.git import Repository
+from sapwood.execution.git import Repository
 from sapwood.search.budget import Spend
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs

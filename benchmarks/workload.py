@@ -4,8 +4,8 @@ import itertools
 import random
 import re
 
-from tests.support.project import Project
-from tests.support.server import Reply, Researcher, call
+from testbed.project import Project
+from testbed.server import Reply, Researcher, call
 
 LESSON = "The loader silently drops rows wider than 4,096 bytes, so never widen a row."
 # It fits a bundled skill, so that briefs are as long as they get.

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.project import Project, set_value
+from testbed.project import Project, set_value
 
 SERVER = ["--model", "m", "--base-url", "http://127.0.0.1:9/v1"]
 

@@ -8,8 +8,7 @@ from contextlib import asynccontextmanager
 from mcp import Client, StdioServerParameters
 
 from sapwood.store.runs import Runs
-from tests.cli.test_apply import bad_on_final
-from tests.support.project import (
+from testbed.project import (
     BIN,
     FILES,
     HIDDEN_FILE,
@@ -20,7 +19,8 @@ from tests.support.project import (
     wait_for,
     write_solution,
 )
-from tests.support.server import Server, call
+from testbed.server import Server, call
+from tests.commands.test_apply import bad_on_final
 
 # Every held-out score ends like this.
 HELD_OUT = ".125"

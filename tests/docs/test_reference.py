@@ -9,7 +9,7 @@ import pytest
 
 from sapwood.cli.main import cli
 from sapwood.task.load import build_task, known_keys
-from sapwood.task.model import BudgetSection, ResourcesSection, SearchSection
+from sapwood.task.schema import BudgetSection, ResourcesSection, SearchSection
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -67,7 +67,7 @@ def test_commands_in_the_docs_use_real_flags(page):
 
 def test_the_table_of_methods_names_real_modules_and_tests():
     rows = re.findall(r"\| `([\w/.]+)` \| `(\w+)` \|", (ROOT / "docs/methods.md").read_text())
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
     assert len(rows) > 20
     for module, test in rows:
         assert (ROOT / "src/sapwood" / module).exists() and f"def test_{test}" in tests, (module, test)

@@ -10,7 +10,7 @@ import sapwood
 from sapwood import examples
 from sapwood.errors import UsageError
 from sapwood.examples import EXAMPLES, HOME, copy_example, originals_of
-from tests.support.project import BIN, Project
+from testbed.project import BIN, Project
 
 MODEL_FREE = ["architecture", "circles", "classifier", "competition", "optimizer", "speedup"]
 # Sixteen circles that touch, in numbers that floats hold exactly, and ten small ones in their gaps.

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from sapwood.examples import HOME, copy_example
-from tests.support.project import Project
-from tests.support.server import Reply, Server
+from testbed.project import Project
+from testbed.server import Reply, Server
 
 
 def lines(path):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.project import HIDDEN_FILE, Project, set_value, write_solution
+from testbed.project import HIDDEN_FILE, Project, set_value, write_solution
 from tests.views.samples import MARKUP
 
 # It gains on dev. On the held-out split it fails, and quotes the hidden file as it goes.

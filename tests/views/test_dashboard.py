@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.cli.test_apply import bad_on_final
-from tests.support.project import SECRET, Project, set_value, wait_for
+from testbed.project import SECRET, Project, set_value, wait_for
+from tests.commands.test_apply import bad_on_final
 from tests.views.samples import MARKUP
 
 

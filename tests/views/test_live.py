@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from tests.support.project import BIN, Project, set_value, wait_for
+from testbed.project import BIN, Project, set_value, wait_for
 
 
 def test_a_terminal_gets_the_live_view_and_then_the_summary(tmp_path):

@@ -13,11 +13,11 @@ import sapwood
 from benchmarks.views import simulate
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs, owning
-from sapwood.views import page as pages
-from sapwood.views.panel import MAX_DIFF_LINES, highlighted
-from sapwood.views.server import Follower
-from sapwood.views.story import story
-from tests.support.project import SECRET
+from sapwood.views.report import page as pages
+from sapwood.views.report.panel import MAX_DIFF_LINES, highlighted
+from sapwood.views.report.story import story
+from sapwood.views.web.server import Follower
+from testbed.project import SECRET
 from tests.views.samples import MARKUP
 
 

@@ -5,15 +5,16 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sapwood.agents import briefs
+from sapwood.agents.context import briefs
+from sapwood.agents.interfaces import Agenda, Bench, Change, Desk, Printed, Report, Review, Thoughts
 from sapwood.agents.replies import FREE_PLAN, ideas_in, notes_in, text_of
-from sapwood.agents.roles import Agenda, Bench, Books, Change, Desk, Printed, Report, Review, Thoughts
-from sapwood.agents.skills.shelf import COMMAND_ROOM
-from sapwood.agents.transcript import Conversation, last_object
+from sapwood.agents.skills.skill_set import COMMAND_ROOM
 from sapwood.errors import OutageError
+from sapwood.models.conversation import Conversation, last_object
+from sapwood.models.usage import Books
 from sapwood.search.budget import Spend
 from sapwood.search.tree import ROOT, Node, Tree
-from sapwood.task.model import Role, Task
+from sapwood.task.schema import Role, Task
 from sapwood.text import clip
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sapwood.agents.roles import Idea
+from sapwood.agents.interfaces import Idea
 from sapwood.text import clip
 
 PLAN_PARTS = ("question", "implementation", "data_strategy", "pitfalls", "refuted_if")

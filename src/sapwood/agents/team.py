@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sapwood.agents.command import CommandAgent
-from sapwood.agents.roles import Agenda, Books, Coordinator, Executor, Idea, Reviewer, Thoughts
+from sapwood.agents.interfaces import Agenda, Coordinator, Executor, Idea, Reviewer, Thoughts
 from sapwood.agents.tune import TuneCoordinator, TuneExecutor
 from sapwood.errors import UsageError
-from sapwood.task.model import Role, Task
+from sapwood.models.usage import Books
+from sapwood.task.schema import Role, Task
 from sapwood.task.secrets import Secrets
 
 if TYPE_CHECKING:
-    from sapwood.agents.client import Client
     from sapwood.agents.coding.programs import Program
-    from sapwood.agents.providers import Endpoint
+    from sapwood.models.client import Client
+    from sapwood.models.providers import Endpoint
 
 CHOICES = """\
 No agent is set, so nobody would do the work. Add one of these, or set SAPWOOD_MODEL:
@@ -60,7 +61,7 @@ class Casting:
         self.researcher = self._researcher() if task.research.sources else Role()
         for role in (self.coordinator, self.executor, self.researcher):
             if role.model and _key(role) not in self.endpoints:
-                from sapwood.agents.providers import connect
+                from sapwood.models.providers import connect
 
                 self.endpoints[_key(role)] = connect(role, task.search.seed)
         self._programs = [self._program(role) for role in (self.coordinator, self.executor)]
@@ -78,10 +79,10 @@ class Casting:
         if self.executor.command:
             executor = CommandAgent(task, self.executor, books)
         if self.endpoints:
-            from sapwood.agents.client import Client
-            from sapwood.agents.coordinator import ModelCoordinator
-            from sapwood.agents.executor import ModelExecutor
-            from sapwood.agents.review import ModelReviewer
+            from sapwood.agents.llm.coordinator import ModelCoordinator
+            from sapwood.agents.llm.executor import ModelExecutor
+            from sapwood.agents.llm.reviewer import ModelReviewer
+            from sapwood.models.client import Client
 
             clients = {key: Client(endpoint, books, secrets) for key, endpoint in self.endpoints.items()}
             if models:

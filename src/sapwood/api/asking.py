@@ -19,7 +19,7 @@ def ask(
     """Answer from these sources alone. `settings` are `model`, `base_url`, `tokens`, `usd` and `time`."""
     import asyncio
 
-    from sapwood.engine.asking import answer
+    from sapwood.commands.ask import answer
     from sapwood.views.summary import spend
 
     outside_any_loop()

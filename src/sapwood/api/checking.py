@@ -17,8 +17,8 @@ def apply(run: str | None = None, *, repo: Place = ".", force: bool = False) -> 
 
     It takes `force` to apply one that did worse in the final measurement, or that fails `check` beside newer edits.
     """
-    from sapwood.engine.applying import plan_change, write_change
-    from sapwood.engine.combination import Combination, examine_combination
+    from sapwood.commands.apply.combination import Combination, examine_combination
+    from sapwood.commands.apply.patch import plan_change, write_change
     from sapwood.engine.project import stored_project
 
     with opened(repo, run) as stored:
@@ -58,8 +58,8 @@ def evaluate(
     **settings: Any,
 ) -> Json:
     """Score a git ref, a node of a run, or the working tree, under a task. `final` runs only if named."""
+    from sapwood.commands.evaluate import score_ref
     from sapwood.engine.project import find_project
-    from sapwood.engine.standalone import score_ref
 
     outside_any_loop()
     if repeats < 1:
@@ -78,7 +78,7 @@ def evaluate(
 
 def doctor(task: Place | None = None, *, repo: Place = ".", progress: Progress | None = None, **settings: Any) -> Json:
     """Check the task, the sandbox, the baseline and the agents."""
-    from sapwood.engine.doctor import examine
+    from sapwood.commands.doctor import examine
     from sapwood.engine.project import find_project
 
     outside_any_loop()

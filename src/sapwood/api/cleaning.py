@@ -20,7 +20,7 @@ def clean(
     dry_run: bool = False,
 ) -> Json:
     """Remove what can be rebuilt. Runs go only if named, or past both `older_than` ("30d") and the newest `keep`."""
-    from sapwood.engine.clean import find_runs, named, old, sweep
+    from sapwood.commands.clean.sweep import find_runs, named, old, sweep
 
     names, by_rule = [run] if isinstance(run, str) else run, older_than is not None or keep is not None
     if keep is not None and (type(keep) is not int or keep < 0):
@@ -39,7 +39,7 @@ def clean(
 def _seconds(age: str) -> float:
     from pydantic import ValidationError
 
-    from sapwood.task.model import BudgetSection
+    from sapwood.task.schema import BudgetSection
 
     # A bare number would be seconds to us and days to the user, and would take every run.
     if isinstance(age, str) and age.strip()[-1:].isalpha():

@@ -23,8 +23,8 @@ def compile_environments(
     progress: Progress = lambda _: None,
 ) -> Json:
     """Make an admitted task in `output`/NAME from each source. `model` is the teacher."""
-    from sapwood.learn.env_compile import Compiler
     from sapwood.task.load import with_default_model
+    from sapwood.training.environments.compile import Compiler
 
     settings = with_default_model({"model": model, "base_url": base_url, "sandbox": sandbox})
     compiler, folder = Compiler(settings, goal, time_limit, progress), Path(output).expanduser().resolve()
@@ -40,7 +40,7 @@ def check_environments(
 ) -> Json:
     """Say of each task whether it is admitted, and if not, why."""
     from sapwood.engine.project import find_project
-    from sapwood.learn.env_check import admit
+    from sapwood.training.environments.check import admit
 
     return _batch(_tasks(folders), lambda path: admit(find_project(path, None, {"sandbox": sandbox})), progress)
 
@@ -68,12 +68,12 @@ def collect(
 
     `settings` are `sandbox`, `ray`, `cpus` and `gpus`.
     """
-    from sapwood.engine.compare_plan import MAX_RUNS, plan_arms
+    from sapwood.commands.compare.plan import MAX_RUNS, plan_arms
     from sapwood.engine.project import find_project
-    from sapwood.lab.machines import require_ray
-    from sapwood.learn import collect as learn
-    from sapwood.learn.env_check import admit
+    from sapwood.execution.compute.choose import require_ray
     from sapwood.task.load import PROVIDERS, build_task
+    from sapwood.training import collect as learn
+    from sapwood.training.environments.check import admit
 
     paths, arms = _tasks(folders), plan_arms([""], _names(models), _names(agents), (), (), base_url).values()
     if not (0 < len(paths) * len(arms) * seeds <= MAX_RUNS and 0 < parallel <= 256):

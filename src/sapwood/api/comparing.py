@@ -32,9 +32,10 @@ def compare(
     """Run each arm on each task and seed, or go on doing so. `seeds` is a count or a list, and `settings` are the
     other flags of `sapwood run`, which all runs share."""
     from sapwood.api.searching import listener_for
-    from sapwood.engine.compare import Comparison
-    from sapwood.engine.compare_plan import MAX_RUNS, home, plan_arms, plan_cells
-    from sapwood.views import comparison, comparison_plot
+    from sapwood.commands.compare.plan import MAX_RUNS, home, plan_arms, plan_cells
+    from sapwood.commands.compare.runner import Comparison
+    from sapwood.views.compare import plot as comparison_plot
+    from sapwood.views.compare import table as comparison
 
     outside_any_loop()
     here = folder_of(repo)

@@ -28,7 +28,7 @@ def runs(*, repo: Place = ".") -> list[Json]:
 
 def show(node: str, run: str | None = None, *, repo: Place = ".", transcripts: bool = False) -> Json:
     """All that is known of a node: its plan, rounds, diff, the gate's evidence and its cost."""
-    from sapwood.lab.git import Repository
+    from sapwood.execution.git import Repository
 
     with opened(repo, run) as stored:
         found = views.find_node(stored, node)

@@ -10,7 +10,7 @@ from sapwood.store.record import Json
 from sapwood.store.runs import Runs, StoredRun
 from sapwood.store.state import RunState
 from sapwood.views import summary as views
-from sapwood.views.progress import describe
+from sapwood.views.terminal.progress import describe
 
 Watch = Callable[[RunState, str, Json], None]
 
@@ -55,7 +55,7 @@ def demo(
     **settings: Any,
 ) -> Json:
     """Set a bundled example up in a repository of its own, and run it."""
-    from sapwood.engine.demo import example_repository
+    from sapwood.commands.demo import example_repository
 
     with example_repository(name, path_of(folder), settings, progress or (lambda _: None)) as repo:
         return run(repo=repo, progress=progress, watch=watch, **settings)

@@ -9,7 +9,7 @@ from sapwood.store.record import Json
 
 def skills(task: Place | None = None, *, repo: Place = ".") -> Json:
     """The skills that a run here would find, those that fit its task first, and what could not be read."""
-    from sapwood.learn.skill_store import listing
+    from sapwood.commands.skills.store import listing
 
     return listing(folder_of(repo), path_of(task))
 
@@ -24,8 +24,8 @@ def build_skill(
     progress: Progress = lambda _: None,
 ) -> Json:
     """Have a model write a skill from a repository, or from a folder of docs."""
-    from sapwood.agents.teacher import Teacher
-    from sapwood.learn.skill_making import build
+    from sapwood.agents.llm.teacher import Teacher
+    from sapwood.commands.skills.making import build
 
     outside_any_loop()
     if not (model := model or os.environ.get("SAPWOOD_MODEL")):
@@ -44,8 +44,8 @@ def distil_skill(
     progress: Progress = lambda _: None,
 ) -> Json:
     """Turn a run's insights into a skill that later runs recall: by rule, or with a model if one is given."""
-    from sapwood.agents.teacher import Teacher
-    from sapwood.learn.skill_making import distil
+    from sapwood.agents.llm.teacher import Teacher
+    from sapwood.commands.skills.making import distil
 
     outside_any_loop()
     with opened(repo, run) as stored:

@@ -17,7 +17,7 @@ def init(
     **flags: Any,
 ) -> Json:
     """Write sapwood.toml in `repo`. `flags` are those of `sapwood init`; `ask(question, default)` fills in the rest."""
-    from sapwood.engine.init import SECTIONS, Setup
+    from sapwood.commands.init.setup import SECTIONS, Setup
 
     outside_any_loop()
     answers = {key: value for key in ("goal", "metric", "direction", *SECTIONS) if (value := flags.pop(key, None))}

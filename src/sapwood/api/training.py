@@ -25,8 +25,8 @@ def export(
     progress: Progress = lambda _: None,
 ) -> Json:
     """Write the good trajectories of the runs and episodes under `sources`, or else of this repository."""
-    from sapwood.learn.export import WRITERS, Export, check_output, run_folders
-    from sapwood.learn.selection import ROLES
+    from sapwood.training.export.selection import ROLES
+    from sapwood.training.export.writer import WRITERS, Export, check_output, run_folders
 
     for name, value, known in (
         ("format", format, WRITERS),
@@ -53,8 +53,8 @@ def train(
     **settings: object,
 ) -> Json:
     """Fine-tune an adapter into the folder `output`, or go on with the one there. See docs/training.md."""
-    from sapwood.agents.local.model import EXTRA
-    from sapwood.learn.train_plan import plan_of
+    from sapwood.models.local.model import EXTRA
+    from sapwood.training.finetune.plan import plan_of
 
     plan = plan_of(_paths(data), _paths(mix), _paths(validation), _paths(output)[0], settings)
     if missing := [package for package in (*EXTRA, "trl") if importlib.util.find_spec(package) is None]:
@@ -64,7 +64,7 @@ def train(
         )
     # Read on import. TRL would otherwise report each training to the hub.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-    from sapwood.learn.train import fine_tune
+    from sapwood.training.finetune.train import fine_tune
 
     return fine_tune(plan, progress)
 

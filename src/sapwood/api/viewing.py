@@ -7,7 +7,7 @@ from pathlib import Path
 import sapwood
 from sapwood.api.common import Place, folder_of, opened, path_of
 from sapwood.errors import UsageError
-from sapwood.lab.git import Repository
+from sapwood.execution.git import Repository
 from sapwood.store.record import Json
 from sapwood.store.runs import Runs, is_live
 from sapwood.text import REPORT_MARK
@@ -15,9 +15,9 @@ from sapwood.text import REPORT_MARK
 
 def report(output: Place | None = None, run: str | None = None, *, repo: Place = ".") -> Json:
     """Write a self-contained .html file, or .md for a pull request. Neither holds any held-out output."""
-    from sapwood.views.markdown import markdown
-    from sapwood.views.page import html_report
-    from sapwood.views.story import story
+    from sapwood.views.report.markdown import markdown
+    from sapwood.views.report.page import html_report
+    from sapwood.views.report.story import story
 
     with opened(repo, run) as stored:
         path, left_out = path_of(output) or stored.folder / "report.html", 0
@@ -55,7 +55,7 @@ def ui(
     ready: Callable[[str], object] = print,
 ) -> None:
     """Serve the dashboard until interrupted. `ready` gets the link, which holds the token."""
-    from sapwood.views.server import Dashboard
+    from sapwood.views.web.server import Dashboard
 
     runs = Runs.around(folder_of(repo))
     dashboard = Dashboard(runs.find(run), Repository(runs.root).diff, partial(sapwood.steer, repo=runs.root), port)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 import sapwood
-from sapwood.views import terminal
+from sapwood.views.terminal import text as terminal
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -85,7 +85,7 @@ def drive(search: Callable[..., Any], as_json: bool, **settings: Any) -> None:
     """Print the run however it ends. The error, if any, still sets the exit code."""
     try:
         if sys.stderr.isatty():
-            from sapwood.views.live import watching
+            from sapwood.views.terminal.live import watching
 
             with watching() as (progress, watch):
                 found = search(progress=progress, watch=watch, **settings)

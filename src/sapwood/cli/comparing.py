@@ -53,7 +53,7 @@ def compare(tasks: list[str], task: list[str], seeds: list[str], seed: list[str]
     TASKS are task files, folders or bundled examples; the default is this folder. A LIST is given by commas or by
     repeating its flag. The budget is each run's. After a stop, the same command goes on.
     """
-    from sapwood.views.comparison import table
+    from sapwood.views.compare.table import table
 
     try:
         numbers = [int(each) for each in seeds + seed]

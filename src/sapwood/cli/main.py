@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli import asking, cleaning, collecting, comparing, serving, skills, starting, steering, training, viewing
+from sapwood.cli import asking, cleaning, collecting, comparing, skills, starting, steering, training, viewing
 from sapwood.cli.common import (
     agent_flags,
     budget_flags,
@@ -25,8 +25,9 @@ from sapwood.cli.common import (
     task_flag,
     tell,
 )
+from sapwood.cli.mcp import command as serving
 from sapwood.text import number
-from sapwood.views import terminal
+from sapwood.views.terminal import text as terminal
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -7,7 +7,7 @@ import click
 
 import sapwood
 from sapwood.cli.common import agent_flags, json_flag, show, tell
-from sapwood.views.terminal import harmless
+from sapwood.views.terminal.text import harmless
 
 
 @click.command()

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 
 from sapwood.engine.session import Session
-from sapwood.lab.turns import Activity
+from sapwood.execution.compute.machine_lock import Activity
 from sapwood.store import activity
 from sapwood.text import count
-from sapwood.views.terminal import describe_activity
+from sapwood.views.terminal.text import describe_activity
 
 REFRESH_SECONDS = 1.0
 # In seconds: when `status` lists a thing, and when the progress lines tell of it.

@@ -4,14 +4,17 @@ import errno
 import os
 import re
 
+from sapwood.agents.interfaces import Feedback, Report
 from sapwood.agents.replies import text_of
-from sapwood.agents.roles import BudgetSpentError, Feedback, RefusedError, Report
-from sapwood.engine.desk import WorkspaceDesk, evidence_of
+from sapwood.engine.agent_workspace import WorkspaceDesk, evidence_of
 from sapwood.engine.session import Session
 from sapwood.errors import OutageError
-from sapwood.lab.evaluator import Reading
-from sapwood.lab.threads import off_loop
-from sapwood.lab.workspace import ForbiddenChangeError, RefusedChangeError, Workspace
+from sapwood.execution.evaluation.reading import Reading
+from sapwood.execution.folder import RefusedChangeError
+from sapwood.execution.threads import off_loop
+from sapwood.execution.workspace.snapshot import ForbiddenChangeError, snapshot_of
+from sapwood.execution.workspace.workspace import Workspace
+from sapwood.models.errors import BudgetSpentError, RefusedError
 from sapwood.search.tree import Node, Round
 from sapwood.text import clip, count, line, number, some
 
@@ -195,7 +198,7 @@ class AttemptBench(WorkspaceDesk):
     async def _commit(self) -> str:
         workspace, node, tree_of = self._workspace, self.node, self._site.repository.tree_of
         assert node.start and workspace.commit
-        tree, left_out = await off_loop(workspace.snapshot)
+        tree, left_out = await off_loop(lambda: snapshot_of(workspace))
         self.left_out = [self._site.secrets.redact(path) for path in left_out]
         known = (node.start, workspace.commit, *(each.commit for each in node.rounds))
         commit = next((each for each in known if each and tree_of(each) == tree), None)

@@ -7,14 +7,15 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from sapwood.agents.roles import BudgetSpentError, Change
+from sapwood.agents.interfaces import Change
 from sapwood.engine import savings
-from sapwood.engine.desk import WorkspaceDesk, evidence_of
+from sapwood.engine.agent_workspace import WorkspaceDesk, evidence_of
 from sapwood.engine.item_check import doubt_of_items
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
-from sapwood.lab.evaluator import Reading
-from sapwood.lab.threads import off_loop
+from sapwood.execution.evaluation.reading import Reading
+from sapwood.execution.threads import off_loop
+from sapwood.models.errors import BudgetSpentError
 from sapwood.search.tree import Node
 from sapwood.text import clip, line
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sapwood.lab.evaluator import Reading
-from sapwood.lab.sandbox.host import environment
-from sapwood.lab.workspace import Site
+from sapwood.execution.evaluation.reading import Reading
+from sapwood.execution.sandbox.host import environment
+from sapwood.execution.workspace.settings import Site
 from sapwood.task.files import is_secret
 
 NO_NETWORK = re.compile(

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from statistics import mean, stdev
 
-from sapwood.lab.evaluator import Reading
+from sapwood.execution.evaluation.reading import Reading
 from sapwood.text import line, some
 
 # Where items don't follow from the seed, a candidate's count may be this many standard deviations under the usual.

@@ -12,30 +12,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sapwood.agents.allowance import Allowance
 from sapwood.agents.skills import retrieval
-from sapwood.agents.skills.shelf import Shelf
+from sapwood.agents.skills.skill_set import Shelf
 from sapwood.agents.team import Casting
 from sapwood.agents.tune import has_constants
 from sapwood.engine.activity import reporting_activity
-from sapwood.engine.desk import WorkspaceDesk
+from sapwood.engine.agent_workspace import WorkspaceDesk
+from sapwood.engine.budget_guard import Meter
 from sapwood.engine.journal import Journal, Listener
+from sapwood.engine.literature import Scout
 from sapwood.engine.loop import Search
 from sapwood.engine.measuring import bring_scores_up_to_date, measure_baseline, measure_gain
-from sapwood.engine.meter import Meter
 from sapwood.engine.project import stored_project
 from sapwood.engine.scorer import Scorer
-from sapwood.engine.scout import Scout
 from sapwood.engine.session import Session, build_policy
 from sapwood.engine.stopping import StoppedError, cut_off_when, is_stuck_after_stop, stop_has_waited
 from sapwood.errors import OutageError, UnreadableRunError, UsageError
-from sapwood.lab.checkout import check_patterns, commit_checkout
-from sapwood.lab.evaluator import Evaluator
-from sapwood.lab.folder import discard
-from sapwood.lab.pool import Pool
-from sapwood.lab.sandbox.warden.tidy import remove
-from sapwood.lab.site import Project, open_site
-from sapwood.lab.stills import ChangedFilesError, differing
+from sapwood.execution.evaluation.evaluator import Evaluator
+from sapwood.execution.folder import discard
+from sapwood.execution.project import Project
+from sapwood.execution.sandbox.supervisor.tidy import remove
+from sapwood.execution.workspace.checkout import check_patterns, commit_checkout
+from sapwood.execution.workspace.held_files import ChangedFilesError, differing
+from sapwood.execution.workspace.pool import Pool
+from sapwood.execution.workspace.preparation import open_site
+from sapwood.models.allowance import Allowance
 from sapwood.search.tree import Tree
 from sapwood.store import inbox
 from sapwood.store.record import Record

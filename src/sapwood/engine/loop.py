@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Coroutine
 from itertools import islice
 
-from sapwood.agents.roles import BudgetSpentError
 from sapwood.engine.attempt import run_attempt
 from sapwood.engine.decision import Judge
-from sapwood.engine.scout import Scout
+from sapwood.engine.ideation import Thinker
+from sapwood.engine.literature import Scout
 from sapwood.engine.session import Session
 from sapwood.engine.steering import take_requests
-from sapwood.engine.thinking import Thinker
+from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Spend
 from sapwood.search.policy import Choose, Expand, Move, Outlook, Start, Try
 from sapwood.search.tree import Node

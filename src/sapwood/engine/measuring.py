@@ -6,15 +6,15 @@ from collections.abc import Generator
 from dataclasses import asdict
 from statistics import mean
 
-from sapwood.agents.roles import BudgetSpentError
 from sapwood.engine.diagnosis import explain_baseline
 from sapwood.engine.scorer import FailedReadingError
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
 from sapwood.errors import UsageError
-from sapwood.lab.stills import ChangedFilesError
-from sapwood.lab.threads import off_loop
-from sapwood.search.gate import Estimate, Look, Sample
+from sapwood.execution.threads import off_loop
+from sapwood.execution.workspace.held_files import ChangedFilesError
+from sapwood.models.errors import BudgetSpentError
+from sapwood.search.gate.rule import Estimate, Look, Sample
 from sapwood.search.tree import ROOT, Node, Round
 from sapwood.store.record import Json
 from sapwood.text import count, duration

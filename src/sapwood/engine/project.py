@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.errors import UsageError
-from sapwood.lab.git import Repository
-from sapwood.lab.site import Project
+from sapwood.execution.git import Repository
+from sapwood.execution.project import Project
 from sapwood.store.record import Record
 from sapwood.store.state import fold
 from sapwood.task.formats import harbor

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import compare
-from sapwood.lab.threads import off_loop
-from sapwood.search.gate import Look, Sample
+from sapwood.execution.threads import off_loop
+from sapwood.search.gate.rule import Look, Sample
 from sapwood.search.timing import TOO_GOOD_RATIO, Saving, has_excuse, is_rate, saving_of
 from sapwood.search.tree import Node
 from sapwood.text import number

@@ -11,17 +11,18 @@ from dataclasses import asdict, replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from sapwood.agents.roles import BudgetSpentError
+from sapwood.engine.budget_guard import Meter
 from sapwood.engine.item_check import ItemCheck
 from sapwood.engine.journal import Journal
-from sapwood.engine.meter import Meter
 from sapwood.errors import OutageError, UsageError
-from sapwood.lab.evaluator import Evaluator, Habits, Reading
-from sapwood.lab.turns import purpose
-from sapwood.lab.workspace import Site
+from sapwood.execution.compute.machine_lock import purpose
+from sapwood.execution.evaluation.evaluator import Evaluator
+from sapwood.execution.evaluation.reading import Habits, Reading
+from sapwood.execution.workspace.settings import Site
+from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Spend
-from sapwood.search.gate import DEV_SEED_ATTEMPTS, Gate, Sample
-from sapwood.search.stats import same
+from sapwood.search.gate.rule import DEV_SEED_ATTEMPTS, Gate, Sample
+from sapwood.search.gate.stats import same
 from sapwood.search.timing import Timed
 from sapwood.search.tree import ROOT
 from sapwood.text import clip

@@ -7,21 +7,21 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sapwood.agents.roles import BudgetSpentError
-from sapwood.agents.skills.shelf import Shelf
+from sapwood.agents.skills.skill_set import Shelf
 from sapwood.agents.team import Team
+from sapwood.engine.budget_guard import Meter
 from sapwood.engine.journal import Journal
-from sapwood.engine.meter import Meter
 from sapwood.engine.scorer import Scorer
-from sapwood.lab.git import Repository
-from sapwood.lab.machines import Machines
-from sapwood.lab.pool import Pool
-from sapwood.lab.threads import off_loop
+from sapwood.execution.compute.machines import Machines
+from sapwood.execution.git import Repository
+from sapwood.execution.threads import off_loop
+from sapwood.execution.workspace.pool import Pool
+from sapwood.models.errors import BudgetSpentError
 from sapwood.search.policies import make_policy
 from sapwood.search.policy import Policy
 from sapwood.search.tree import Node, Tree
 from sapwood.store.state import COMPARED, RunState
-from sapwood.task.model import Task
+from sapwood.task.schema import Task
 from sapwood.text import line
 
 # A typical trial, and the most of a time budget that is kept back for it and for the final measurement.

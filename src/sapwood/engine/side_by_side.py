@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from sapwood.engine.scorer import TRIES, FailedReadingError
 from sapwood.engine.session import Session
-from sapwood.lab.turns import purpose
-from sapwood.search.gate import Look, Sample
+from sapwood.execution.compute.machine_lock import purpose
+from sapwood.search.gate.rule import Look, Sample
 
 T = TypeVar("T")
 Scores = dict[str, list[float]]

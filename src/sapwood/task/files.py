@@ -12,7 +12,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from sapwood.errors import UsageError
-from sapwood.task.model import Task
+from sapwood.task.schema import Task
 from sapwood.text import REPORT_MARK
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})

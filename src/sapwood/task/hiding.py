@@ -10,7 +10,7 @@ from sapwood.errors import UsageError
 from sapwood.task.files import FileRules
 from sapwood.task.formats.recognise import recognise
 from sapwood.task.load import TASK_FILE, build_task, load_task
-from sapwood.task.model import Task
+from sapwood.task.schema import Task
 
 
 def hidden_by_tasks(

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from sapwood.errors import UsageError
-from sapwood.task.model import BudgetSection, ResourcesSection, SearchSection, Task
+from sapwood.task.schema import BudgetSection, ResourcesSection, SearchSection, Task
 
 TASK_FILE = "sapwood.toml"
 MAX_BYTES = 1_000_000

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Self
 
-from sapwood.task.model import Task
+from sapwood.task.schema import Task
 
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR)|COOKIE", re.IGNORECASE)
 LIKE_A_TOKEN = re.compile(r"(?=.*\d)[\w+=-]{16,}")

@@ -5,17 +5,20 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from sapwood.agents import briefs, coordinator, review
 from sapwood.agents.coding.gateway import run_program
 from sapwood.agents.coding.programs import Program
 from sapwood.agents.coding.upstream import AllowanceSpentError, Upstream
-from sapwood.agents.executor import NO_ROUNDS, executor_brief, report_in
-from sapwood.agents.roles import Agenda, Bench, Books, Change, Desk, Printed, Report, Review, Thoughts
-from sapwood.agents.tools import Tool
-from sapwood.agents.transcript import last_object
+from sapwood.agents.context import briefs
+from sapwood.agents.interfaces import Agenda, Bench, Change, Desk, Printed, Report, Review, Thoughts
+from sapwood.agents.llm import coordinator
+from sapwood.agents.llm import reviewer as review
+from sapwood.agents.llm.executor import NO_ROUNDS, executor_brief, report_in
 from sapwood.errors import OutageError
+from sapwood.models.conversation import last_object
+from sapwood.models.tools import Tool
+from sapwood.models.usage import Books
 from sapwood.search.tree import ROOT, Tree
-from sapwood.task.model import Task
+from sapwood.task.schema import Task
 from sapwood.task.secrets import Secrets
 from sapwood.text import clip
 

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 from sapwood.agents.coding.programs import Program
 from sapwood.agents.coding.upstream import Upstream
-from sapwood.agents.roles import Desk, Printed
-from sapwood.agents.tools import Tool, answer
-from sapwood.loopback import Reply, Request, StandIn
+from sapwood.agents.interfaces import Desk, Printed
+from sapwood.models.relay.server import Reply, Request, StandIn
+from sapwood.models.tools import Tool, answer
 
 CALL_TOOL = """import http.client, os, sys
 line = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))

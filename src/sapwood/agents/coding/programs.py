@@ -16,7 +16,7 @@ from typing import Any
 
 from sapwood.agents.coding import wire
 from sapwood.errors import UsageError
-from sapwood.task.model import Role
+from sapwood.task.schema import Role
 from sapwood.task.secrets import is_subscription_token
 
 # The programs' own time-outs must outlast a pause. This is about the most that a JavaScript timer takes.

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from sapwood.agents.coding.programs import Program
 from sapwood.agents.coding.wire import Recorder
-from sapwood.agents.prices import Tariff
-from sapwood.agents.roles import Account, Books
 from sapwood.errors import OutageError, UsageError
-from sapwood.loopback import UNANSWERED, Reply, Request, new_client, post, refuse_hosted_tools
+from sapwood.models.prices import Tariff
+from sapwood.models.relay.server import UNANSWERED, Reply, Request, new_client, post, refuse_hosted_tools
+from sapwood.models.usage import Account, Books
 from sapwood.search.budget import Spend
 from sapwood.task.secrets import Secrets
 from sapwood.text import line

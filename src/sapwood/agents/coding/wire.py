@@ -9,9 +9,9 @@ from typing import Any
 
 from genai_prices import Usage, extract_usage
 
-from sapwood.agents.roles import Account
-from sapwood.agents.transcript import Conversation, Message, offered
-from sapwood.loopback import Json
+from sapwood.models.conversation import Conversation, Message, offered
+from sapwood.models.relay.server import Json
+from sapwood.models.usage import Account
 from sapwood.task.secrets import Secrets
 
 NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sapwood.agents.briefs import prompt
-from sapwood.agents.reasoning import final_answer
+from sapwood.agents.context.briefs import prompt
 from sapwood.agents.research.passages import QUESTION_WORDS, Passage, terms
 from sapwood.agents.research.turns import Draft, ModelLed, Step, Verdict
-from sapwood.agents.roles import BudgetSpentError
+from sapwood.models.errors import BudgetSpentError
+from sapwood.models.reasoning import final_answer
 
 COVERED = 0.75
 LONG_SENTENCE = 300

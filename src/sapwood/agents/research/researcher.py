@@ -5,16 +5,16 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from typing import Any
 
-from sapwood.agents.client import Client, NoToolsError
 from sapwood.agents.research.guided import Guided
 from sapwood.agents.research.library import Library
+from sapwood.agents.research.page import Reading
 from sapwood.agents.research.passages import Passage, SourceError, find_quote
-from sapwood.agents.research.reading import Reading
 from sapwood.agents.research.turns import Draft, ModelLed, Step
-from sapwood.agents.roles import BudgetSpentError
-from sapwood.agents.structured import UnusableReplyError
-from sapwood.agents.transcript import Conversation
 from sapwood.errors import OutageError
+from sapwood.models.client import Client, NoToolsError
+from sapwood.models.conversation import Conversation
+from sapwood.models.errors import BudgetSpentError
+from sapwood.models.structured import UnusableReplyError
 from sapwood.text import line
 
 MAX_EVIDENCE, NOTE_CHARACTERS = 8, 1500

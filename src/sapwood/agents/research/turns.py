@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from sapwood.agents.briefs import fenced, prompt, section
-from sapwood.agents.client import Client
+from sapwood.agents.context.briefs import fenced, prompt, section
+from sapwood.agents.research.page import Reading
 from sapwood.agents.research.passages import Passage
-from sapwood.agents.research.reading import Reading
-from sapwood.agents.structured import SUBMIT, by_tool
-from sapwood.agents.tools import shape
-from sapwood.agents.transcript import Conversation
+from sapwood.models.client import Client
+from sapwood.models.conversation import Conversation
+from sapwood.models.structured import SUBMIT, by_tool
+from sapwood.models.tools import shape
 from sapwood.text import line
 
 

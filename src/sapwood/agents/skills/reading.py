@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from sapwood.agents.skills.origin import FORMAT
-from sapwood.agents.skills.shelf import MAIN
+from sapwood.agents.skills.skill_set import MAIN
 from sapwood.task.files import is_secret
 from sapwood.text import line
 

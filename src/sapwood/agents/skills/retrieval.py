@@ -9,10 +9,10 @@ from pathlib import Path
 
 from sapwood.agents.skills.origin import Checkout, Marks, marks_of
 from sapwood.agents.skills.reading import Hidden, Skill, bundled_files, find_skills
-from sapwood.agents.skills.shelf import MAIN, Shelf, Shelved
+from sapwood.agents.skills.skill_set import MAIN, Shelf, Shelved
 from sapwood.task.files import FileRules, is_junk
 from sapwood.task.formats.common import pattern
-from sapwood.task.model import Task
+from sapwood.task.schema import Task
 from sapwood.task.secrets import Secrets
 
 STORED = "skills.json"

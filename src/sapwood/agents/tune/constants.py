@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import PurePosixPath
 
-from sapwood.agents.roles import Files, RefusedError
+from sapwood.agents.interfaces import Files
+from sapwood.models.errors import RefusedError
 from sapwood.task.blocks import may_change
 
 # A longer file is data or generated code.

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from sapwood.agents.roles import Agenda, Idea, Thoughts
+from sapwood.agents.interfaces import Agenda, Idea, Thoughts
 from sapwood.agents.tune.claims import Claim, claims_of, read_trials
 from sapwood.agents.tune.constants import Constant, Rank, numbers, spell
 from sapwood.agents.tune.steps import DOWN, UP, between, step

@@ -4,7 +4,7 @@ import math
 import random
 from dataclasses import dataclass
 
-from sapwood.agents.roles import Bench, Report
+from sapwood.agents.interfaces import Bench, Report
 from sapwood.agents.tune.claims import Claim, claims_of, describe_trials
 from sapwood.agents.tune.constants import Constant, Rank, numbers, spell
 from sapwood.agents.tune.steps import DOWN, UP, WORST, next_value

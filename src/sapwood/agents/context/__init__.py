@@ -1,0 +1,1 @@
+"""What agents are told of the task and the tree."""

@@ -1,5 +1,0 @@
-"""A Hugging Face model that runs in this process. Importing this package does not need the `local` extra."""
-
-from sapwood.agents.local.model import DEFAULT_MODEL, local_model
-
-__all__ = ["DEFAULT_MODEL", "local_model"]

@@ -1,0 +1,1 @@
+"""`sapwood mcp`: the server for coding agents. See docs/mcp.md."""

@@ -1,0 +1,1 @@
+"""`sapwood apply`: put a run's change into the working tree."""

@@ -1,0 +1,77 @@
+"""A run's change together with what the user has done since. No evaluation has seen that, so it gets the check."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sapwood.commands.apply.patch import Plan
+from sapwood.commands.scratch import scratch_pool
+from sapwood.errors import SapwoodError
+from sapwood.execution.evaluation.evaluator import Evaluator
+from sapwood.execution.git import Repository
+from sapwood.execution.project import Project
+from sapwood.execution.workspace.checkout import commit_checkout
+from sapwood.execution.workspace.held_files import differing
+from sapwood.execution.workspace.preparation import ignored_digests
+from sapwood.store.state import RunState
+from sapwood.task.schema import ResourcesSection
+from sapwood.text import clip, some
+
+LOG_CHARACTERS = 2_000
+
+
+@dataclass(frozen=True)
+class Combination:
+    # The paths in which it differs from the run's best commit, and the ignored ones that have changed.
+    moved: list[str]
+    # None if nothing has moved, or the task has no check.
+    check: Literal["passed", "failed"] | None = None
+    failure: str = ""
+
+    @property
+    def note(self) -> str | None:
+        if not self.moved:
+            return None
+        outcome = {
+            None: "The task has no evaluate.check to run on it.",
+            "passed": "It passes evaluate.check.",
+            "failed": "It does NOT pass evaluate.check.",
+        }[self.check]
+        return (
+            f"Your files have changed since the run began ({some(self.moved, 5)}), so this combination was never "
+            f"measured. {outcome} `sapwood eval` scores it."
+        )
+
+
+def examine_combination(project: Project, state: RunState, plan: Plan) -> Combination:
+    repository = project.repository
+    checkout = commit_checkout(repository, project.rules())
+    tree = _with_change(repository, checkout, plan)
+    moved = repository.changed(state.trunk, tree)
+    if state.lent is not None:
+        moved += differing(state.lent, ignored_digests(project, checkout))
+    if not moved or not project.task.evaluate.check:
+        return Combination(moved)
+    # The working tree is on this machine, whatever cluster the run had.
+    here = replace(project, task=project.task.model_copy(update={"resources": ResourcesSection()}))
+    commit = repository.commit(tree, checkout, "A run's change, on the working tree")
+    # In a thread, since a notebook that calls `apply` already runs an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        failure = thread.submit(asyncio.run, _failure_of_check(here, commit)).result()
+    return Combination(moved, "failed" if failure else "passed", failure)
+
+
+def _with_change(repository: Repository, checkout: str, plan: Plan) -> str:
+    changed = set(plan.files)
+    entries = [entry for path, entry in repository.entries(plan.after).items() if path in changed]
+    return repository.tree_with_entries(checkout, entries, gone=changed)
+
+
+async def _failure_of_check(project: Project, commit: str) -> str:
+    try:
+        async with scratch_pool(project, commit) as pool:
+            reading = await Evaluator(pool, commit).measure(commit, "check", 0, None)
+    except SapwoodError as error:
+        return f"The check could not be run. {error}"
+    return f"{reading.failure}\n{clip(reading.log, LOG_CHARACTERS)}".strip() if reading.failure else ""

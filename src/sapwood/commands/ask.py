@@ -1,0 +1,54 @@
+"""The researcher by itself, outside any run."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from sapwood.agents.research.library import Library
+from sapwood.agents.research.researcher import Inquiry
+from sapwood.errors import UsageError
+from sapwood.models.client import Client
+from sapwood.models.conversation import Conversation
+from sapwood.models.memory_log import Notepad
+from sapwood.models.providers import connect
+from sapwood.search.budget import Limits, Spend
+from sapwood.task.load import build_task, with_default_model
+from sapwood.task.secrets import Secrets
+
+DEFAULT_TURNS = 20
+MAX_QUESTION_CHARACTERS = 4000
+
+
+async def answer(
+    question: str,
+    sources: list[str],
+    here: Path,
+    turns: int | str | None,
+    settings: Mapping[str, Any],
+    tell: Callable[[str], None],
+) -> tuple[dict[str, Any], Spend]:
+    question = question.strip().encode(errors="replace").decode()
+    if not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
+        raise UsageError(f"Write a question of 1 to {MAX_QUESTION_CHARACTERS:,} characters.")
+    # A stand-in task gives these settings the checks and messages that a run's have.
+    table = {"goal": "Answer.", "direction": "maximize", "evaluate": {"dev": "true"}}
+    research = {"turns": DEFAULT_TURNS if turns is None else turns}
+    task = build_task({**table, "research": research}, with_default_model(settings), "the question")
+    if not task.coordinator.model:
+        raise UsageError(
+            "A question needs a model. Add --model anthropic:NAME (or openai:, google:), --model NAME --base-url URL, "
+            "or --model local, which needs no key. Or set SAPWOOD_MODEL."
+        )
+    secrets, books = Secrets(), Notepad(tell, Limits(**task.budget.model_dump()))
+    with closing(Library(secrets, tell)) as library:
+        await library.open(sources, here)
+        endpoint = connect(task.coordinator, 0)
+        if task.budget.usd and endpoint.tariff.dollars(1, 1) is None:
+            raise UsageError(f"No price is known for {endpoint.label}. Set a budget with --tokens or --turns.")
+        client = Client(endpoint, books, secrets)
+        inquiry = Inquiry(question, question, library, client, lambda: Conversation(books), task.research.turns)
+        found = await inquiry.answer(asyncio.timeout(task.budget.time))
+    skipped = [{"source": name, "reason": why} for name, why in library.skipped.items()]
+    return found | {"skipped": skipped}, books.ledger.total

@@ -1,0 +1,1 @@
+"""`sapwood clean`: free disk space."""

@@ -1,0 +1,1 @@
+"""`sapwood compare`: run several arms over tasks and seeds."""

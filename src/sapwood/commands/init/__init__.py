@@ -1,0 +1,1 @@
+"""`sapwood init`: write and prove a task file."""

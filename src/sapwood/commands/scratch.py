@@ -1,0 +1,39 @@
+"""Workspaces and scores for a command that belongs to no run."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from sapwood.engine.diagnosis import explain_baseline
+from sapwood.errors import UsageError
+from sapwood.execution.evaluation.evaluator import Evaluator
+from sapwood.execution.evaluation.reading import Reading
+from sapwood.execution.folder import discard
+from sapwood.execution.project import Project
+from sapwood.execution.workspace.checkout import commit_checkout
+from sapwood.execution.workspace.pool import Pool
+from sapwood.execution.workspace.preparation import open_site
+from sapwood.store.runs import Runs
+
+
+@asynccontextmanager
+async def scratch_pool(project: Project, commit: str | None = None, *others: str) -> AsyncIterator[Pool]:
+    """Workspaces whose baseline is this commit, or the checkout. It and the `others` outlast a `git gc`."""
+    commit = commit or commit_checkout(project.repository, project.rules())
+    repository = project.repository
+    with Runs(repository.root).temporary() as scratch, repository.keeping(scratch.name, commit, *others):
+        folder = scratch / "work"
+        try:
+            site = await open_site(project, commit, folder)
+            with closing(site.machines):
+                async with site.machines.slot():
+                    yield Pool(site, folder)
+        finally:
+            discard(folder)
+
+
+async def baseline_reading(pool: Pool, split: str, seed: int) -> Reading:
+    baseline = pool.site.baseline
+    reading = await Evaluator(pool, baseline).measure(baseline, split, seed, None)
+    if reading.failure:
+        raise UsageError(explain_baseline(reading, pool.site))
+    return reading

@@ -1,0 +1,1 @@
+"""`sapwood skills`: list, build and distil skills."""

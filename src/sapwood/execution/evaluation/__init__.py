@@ -1,0 +1,1 @@
+"""Running a task's commands on a commit, and reading the score."""

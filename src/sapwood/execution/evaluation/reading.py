@@ -1,0 +1,56 @@
+"""What one evaluation gave."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from sapwood.execution.scores import Form
+from sapwood.search.budget import Spend
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What the baseline's evaluation did on a split. A candidate's may do that, and no more."""
+
+    form: Form | None = None
+    # Tracked files that it wrote to, and the files that `produce` made.
+    touched: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    grades_with_hidden: bool = False
+    # Whether its score was a time, and above zero.
+    took_time: bool = False
+    # The kinds of ignored file that it wrote. Version 0.1 did not record them.
+    wrote_ignored: Sequence[str] | None = None
+
+
+@dataclass
+class Reading:
+    """A score or a failure, never both."""
+
+    score: float | None = None
+    failure: str | None = None
+    items: dict[str, float] | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    feedback: str = ""
+    log: str = ""
+    seconds: float = 0.0
+    # Of its commands alone, as the sandbox measured them.
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    timed_out: bool = False
+    killed: bool = False
+    # What it spent at the task's model server.
+    tokens: int = 0
+    usd: float = 0.0
+    habits: Habits = Habits()
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        habits = data["habits"]
+        form = habits["form"] and Form(**habits["form"])
+        return cls(**{**data, "habits": Habits(**{**habits, "form": form})})
+
+
+Charge = Callable[[Spend], None]
+Admit = Callable[[], AbstractAsyncContextManager[object]]

@@ -1,0 +1,19 @@
+"""A repository together with its task."""
+
+from dataclasses import dataclass
+
+from sapwood.execution.git import Repository
+from sapwood.task.files import FileRules
+from sapwood.task.schema import Task
+
+
+@dataclass(frozen=True)
+class Project:
+    repository: Repository
+    task: Task
+    # From the repository's root: where commands run, and the task file if it lies inside.
+    folder: str
+    task_file: str | None
+
+    def rules(self) -> FileRules:
+        return FileRules(self.task, self.folder, self.task_file, self.repository.root)

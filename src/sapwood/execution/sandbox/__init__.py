@@ -1,0 +1,7 @@
+"""Runs untrusted commands, sealed off from the checkout, secrets and the network. See docs/sandbox.md."""
+
+from sapwood.execution.sandbox.backends.base import Sandbox
+from sapwood.execution.sandbox.choose import choose_sandbox
+from sapwood.execution.sandbox.permissions import Jail, Outcome
+
+__all__ = ["Jail", "Outcome", "Sandbox", "choose_sandbox"]

@@ -1,0 +1,48 @@
+"""What all the workspaces of a run share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+from sapwood.execution.compute.machines import Machines
+from sapwood.execution.git import Repository
+from sapwood.execution.sandbox import Jail, Sandbox
+from sapwood.execution.sandbox.paths import within
+from sapwood.execution.scores import Channel
+from sapwood.execution.workspace.checkout import Layout
+from sapwood.execution.workspace.held_files import Stills
+from sapwood.execution.workspace.suspect_code import HiddenPaths
+from sapwood.task.files import FileRules
+from sapwood.task.secrets import Secrets
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all the workspaces of a run share."""
+
+    repository: Repository
+    baseline: str
+    rules: FileRules
+    layout: Layout
+    sandbox: Sandbox
+    machines: Machines
+    secrets: Secrets
+    jail: Jail
+    stills: Stills = field(default_factory=Stills)
+    # The ways in which the baseline has reported its score.
+    score_channels: set[Channel] = field(default_factory=set)
+
+    def borrowed_at(self, path: str) -> Path:
+        """Where the file or folder lies that commands see at this borrowed path."""
+        top = next((top for top in self.stills.paths if within(path, [top])), None)
+        return Path(self.stills.paths[top] + path.removeprefix(top)) if top else self.repository.root / path
+
+    @cached_property
+    def editable(self) -> Callable[[str], bool]:
+        """`rules.editable` with a memory, since every brief asks it of every file."""
+        return cache(self.rules.editable)
+
+    @cached_property
+    def hidden_paths(self) -> HiddenPaths:
+        return HiddenPaths(self.rules, self.layout, self.repository.root)

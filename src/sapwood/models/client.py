@@ -1,0 +1,265 @@
+"""One request to a model: charged before it is sent, retried when that can help, and recorded."""
+
+import asyncio
+import json
+import math
+import random
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from pydantic_ai import exceptions as faults
+from pydantic_ai import messages as native
+from pydantic_ai.direct import model_request
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from sapwood.errors import OutageError
+from sapwood.models.conversation import Conversation, Message, context_of, offered, size
+from sapwood.models.providers import Endpoint
+from sapwood.models.usage import Account, Books
+from sapwood.search.budget import CHARACTERS_PER_TOKEN, Spend
+from sapwood.task.secrets import Secrets
+from sapwood.text import line
+
+# Every request pays for the whole conversation again, so it is compacted well before the window is full.
+CONTEXT_CHARACTERS = 120_000
+REQUEST_SECONDS = 900
+ANTHROPIC_REPLY_TOKENS = 16_000
+RETRIES, RATE_LIMIT_RETRIES, FIRST_CONTACT_RETRIES = 6, 10, 3
+REFUSES_TOOLS = re.compile(r"\btools?\b|tool[_ -](choice|call|use)|function[_ -]call", re.IGNORECASE)
+TOO_LONG = re.compile(r"context.{0,20}(length|size|window)|too (long|many tokens)", re.IGNORECASE)
+
+
+class NoToolsError(Exception):
+    """The model or its server has turned out not to call tools."""
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, books: Books, secrets: Secrets) -> None:
+        self.endpoint = endpoint
+        self.books = books
+        self._secrets = secrets
+        self._has_answered = False
+        # The smallest limit on a reply that the server has refused, as beyond its model.
+        self._refused_limit = math.inf
+        window = endpoint.model.context_window
+        learned = (re.fullmatch(rf"{re.escape(endpoint.label)} takes (\d+) characters", fact) for fact in books.facts)
+        rooms = [int(found[1]) for found in learned if found] + [CONTEXT_CHARACTERS]
+        self.room = min(*rooms, int(window * 0.6 * CHARACTERS_PER_TOKEN) if window else CONTEXT_CHARACTERS)
+
+    @property
+    def calls_tools(self) -> bool:
+        return self.endpoint.provider != "local" and not self.knows("cannot call tools")
+
+    def knows(self, fact: str) -> bool:
+        return f"{self.endpoint.label} {fact}" in self.books.facts
+
+    def learn(self, fact: str) -> None:
+        if not self.knows(fact):
+            self.books.learn(f"{self.endpoint.label} {fact}")
+
+    def give_up_tools(self) -> None:
+        """Raise `NoToolsError`, unless the model has already shown that it can call them."""
+        if not self.knows("calls tools"):
+            self.learn("cannot call tools")
+            raise NoToolsError
+
+    async def ask(
+        self,
+        conversation: Conversation,
+        *,
+        tools: list[ToolDefinition] | None = None,
+        schema: dict[str, Any] | None = None,
+        max_tokens: int | None = None,
+    ) -> Message:
+        """`schema` constrains the reply where the server can. `max_tokens` binds models on this machine."""
+        if size(context_of(conversation.messages)) > self.room:
+            conversation.compact(self.room)
+        failures = 0
+        while True:
+            constrained = schema if not self.knows("takes no JSON schema") else None
+            try:
+                return await self._send(conversation, tools or [], constrained, max_tokens)
+            except (faults.AgentRunError, faults.UserError, ValueError) as error:
+                said = self._secrets.redact(line(str(getattr(error, "body", None) or error), 400))
+                status = getattr(error, "status_code", None)
+                if isinstance(error, faults.ModelContextWindowExceededError) or (
+                    status in (400, 413) and TOO_LONG.search(said)
+                ):
+                    self._make_room(conversation, said)
+                    continue
+                rejected = status in (400, 404, 422, 501) or isinstance(error, faults.UserError)
+                if tools and (rejected or status == 500) and REFUSES_TOOLS.search(said):
+                    self.give_up_tools()
+                if constrained and rejected:
+                    self.learn("takes no JSON schema")
+                    continue
+                failures += 1
+                await self._wait_or_stop(error, status, said, failures)
+
+    def _make_room(self, conversation: Conversation, said: str) -> None:
+        self.room = min(self.room, size(context_of(conversation.messages)) * 2 // 3)
+        self.learn(f"takes {self.room} characters")
+        if not conversation.compact(self.room):
+            fix = "A resume sends shorter briefs, as far as the task allows. Better, give the model a larger window."
+            raise self._outage(f"its context window is too small for the brief: {said}\n{fix}") from None
+
+    async def _wait_or_stop(self, error: Exception, status: int | None, said: str, failures: int) -> None:
+        if isinstance(error, faults.ModelAuthenticationError):
+            raise self._outage(f"it refused the key ({status}). Check {self.endpoint.key_name}. {said}")
+        what = f"{f'HTTP {status}' if status else type(error).__name__}: {said}"
+        final = isinstance(error, faults.ModelQuotaExceededError | faults.UserError)
+        if final or (status and status < 500 and status not in (408, 409, 429)):
+            raise self._outage(what)
+        allowed = RATE_LIMIT_RETRIES if status in (429, 529) else RETRIES
+        if _unreachable(error) and not self._has_answered:
+            allowed, what = FIRST_CONTACT_RETRIES, f"nothing answers at {self.endpoint.model.base_url}"
+        if failures > allowed:
+            raise self._outage(f"{what} (tried {failures} times)")
+        pause = getattr(error, "retry_after", None)
+        if pause is None:
+            pause = min(60, 0.25 * 2**failures) * random.uniform(0.75, 1)
+        self.books.note(f"{self.endpoint.label}: {line(what, 120)}; trying again in {min(pause, 300):.0f} s")
+        await asyncio.sleep(min(pause, 300))
+
+    def _outage(self, what: str) -> OutageError:
+        return OutageError(self._secrets.redact(f"The model {self.endpoint.label} can't be used: {what}"))
+
+    async def _send(
+        self,
+        conversation: Conversation,
+        tools: list[ToolDefinition],
+        schema: dict[str, Any] | None,
+        limit: int | None,
+    ) -> Message:
+        context = context_of(conversation.messages)
+        parameters = ModelRequestParameters(function_tools=tools)
+        if schema:
+            shape = OutputObjectDefinition(schema, name="reply")
+            parameters = ModelRequestParameters(output_mode="native", output_object=shape)
+        settings = ModelSettings(max_retries=0)
+        if self.endpoint.provider == "anthropic":
+            settings |= ModelSettings(cache=True, max_tokens=ANTHROPIC_REPLY_TOKENS)
+        if self.endpoint.provider != "local":
+            settings |= ModelSettings(timeout=REQUEST_SECONDS, request_timeout=REQUEST_SECONDS)
+        if limit and self.endpoint.on_this_machine:
+            settings["max_tokens"] = limit
+        sent = size(context) + sum(len(json.dumps(tool.parameters_json_schema)) + 100 for tool in tools)
+        quote = self.endpoint.tariff.quote(sent, settings.get("max_tokens"))
+        request = partial(self._request, conversation.account, _to_native(context), parameters, sent)
+        async with conversation.account.admit(quote) as affordable:
+            if affordable and affordable <= self._refused_limit / 2:
+                response = await self._within(affordable, request, settings)
+            else:
+                response = await request(settings)
+        said = _said(response)
+        # This says nothing of the hypothesis, nor of whether the model can call tools.
+        if not said and response.finish_reason in ("error", "content_filter"):
+            raise faults.UnexpectedModelBehavior(f"the provider withheld its reply ({response.finish_reason})")
+        return self._record(conversation, response, tools)
+
+    async def _within(
+        self, limit: int, request: Callable[[ModelSettings], Awaitable[native.ModelResponse]], settings: ModelSettings
+    ) -> native.ModelResponse:
+        """A server refuses a limit that its model could never reach, and then no limit is needed."""
+        try:
+            return await request(settings | ModelSettings(max_tokens=limit))
+        except faults.AgentRunError as error:
+            if getattr(error, "status_code", None) not in (400, 422):
+                raise
+        response = await request(settings)
+        self._refused_limit = limit
+        return response
+
+    async def _request(
+        self,
+        account: Account,
+        messages: list[native.ModelMessage],
+        parameters: ModelRequestParameters,
+        sent: int,
+        settings: ModelSettings,
+    ) -> native.ModelResponse:
+        tariff = self.endpoint.tariff
+        async with self.books.computing() if self.endpoint.on_this_machine else nullcontext():
+            reservation = account.reserve(tariff.estimate(sent))
+            try:
+                response = await model_request(
+                    self.endpoint.model,
+                    messages,
+                    model_settings=settings,
+                    model_request_parameters=parameters,
+                    instrument=False,
+                )
+            except Exception as error:
+                # A request that never arrived, or was turned away at the door, is not billed.
+                if _unreachable(error) or 400 <= getattr(error, "status_code", 0) < 500:
+                    account.settle(reservation, Spend(requests=1))
+                raise
+        self._has_answered = True
+        if response.usage.input_tokens or response.usage.output_tokens:
+            account.settle(reservation, tariff.spend(response.usage))
+        else:
+            account.settle(reservation, tariff.estimate(sent, len(_said(response))))
+        return response
+
+    def _record(
+        self, conversation: Conversation, response: native.ModelResponse, tools: list[ToolDefinition]
+    ) -> Message:
+        redact = self._secrets.redact
+        ended_early = response.finish_reason in ("length", "content_filter", "error")
+        fields: Message = {"cut_off": True} if ended_early else {}
+        if response.tool_calls:
+            self.learn("calls tools")
+            fields["tool_calls"] = [
+                {
+                    "id": call.tool_call_id,
+                    "type": "function",
+                    "function": {"name": call.tool_name, "arguments": redact(call.args_as_json_str())},
+                }
+                for call in response.tool_calls
+            ]
+        # Signed reasoning must go back to its provider exactly as it came.
+        if any(
+            isinstance(part, native.ThinkingPart) or getattr(part, "provider_details", None) for part in response.parts
+        ):
+            fields["native"] = redact(native.ModelMessagesTypeAdapter.dump_json([response]).decode())
+        given = [offered(tool.name, tool.description, tool.parameters_json_schema) for tool in tools]
+        return conversation.reply(redact(response.text or ""), given, **fields)
+
+
+def _said(response: native.ModelResponse) -> str:
+    return (response.text or "") + "".join(call.args_as_json_str() for call in response.tool_calls)
+
+
+def _unreachable(error: Exception) -> bool:
+    return isinstance(error, faults.ModelConnectionError) and error.phase in ("pool", "connect")
+
+
+def _to_native(context: list[Message]) -> list[native.ModelMessage]:
+    messages: list[native.ModelMessage] = []
+    names: dict[str, str] = {}
+    for message in context:
+        role, content = message["role"], message["content"]
+        if role == "assistant":
+            calls = [(call["id"], call["function"]) for call in message.get("tool_calls", ())]
+            names |= {call_id: call["name"] for call_id, call in calls}
+            parts: list[native.ModelResponsePart] = [native.TextPart(content or "(empty)")] * bool(content or not calls)
+            parts += [native.ToolCallPart(call["name"], call["arguments"], call_id) for call_id, call in calls]
+            kept = message.get("native")
+            messages += native.ModelMessagesTypeAdapter.validate_json(kept) if kept else [native.ModelResponse(parts)]
+            continue
+        part: native.ModelRequestPart
+        if role == "tool":
+            part = native.ToolReturnPart(names[message["tool_call_id"]], content, message["tool_call_id"])
+        else:
+            part = native.SystemPromptPart(content) if role == "system" else native.UserPromptPart(content)
+        if messages and isinstance(last := messages[-1], native.ModelRequest):
+            last.parts = [*last.parts, part]
+        else:
+            messages.append(native.ModelRequest([part]))
+    return messages

@@ -1,0 +1,54 @@
+"""The books of conversations that belong to no run."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+from sapwood.models.allowance import RESOURCES, Allowance, Ticket
+from sapwood.models.errors import BudgetSpentError
+from sapwood.models.usage import Quote
+from sapwood.search.budget import Ledger, Limits, Spend
+
+ROLE = "assistant"
+
+
+class Notepad:
+    def __init__(self, note: Callable[[str], None], limits: Limits | None = None) -> None:
+        self.facts: set[str] = set()
+        self.ledger = Ledger(limits or Limits())
+        self._note = note
+        self._reserved: list[Spend] = []
+        self._allowance = Allowance(lambda _: {name: self.ledger.left(name) for name in RESOURCES}, workers=1)
+
+    def open(self, role: str, node: str, name: str | None = None) -> "Notepad":
+        return self
+
+    def learn(self, fact: str) -> None:
+        self.facts.add(fact)
+
+    def note(self, message: str) -> None:
+        self._note(message)
+
+    def computing(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+    def history(self) -> list[dict[str, Any]]:
+        return []
+
+    def record(self, message: dict[str, Any]) -> None:
+        pass
+
+    def admit(self, quote: Quote | None) -> AbstractAsyncContextManager[int | None]:
+        return self._allowance.admit(Ticket(ROLE, quote))
+
+    def reserve(self, estimate: Spend) -> int:
+        if limit := self.ledger.short_of(estimate.tokens, estimate.usd):
+            raise BudgetSpentError(limit)
+        self.ledger.total.add(estimate)
+        self._reserved.append(estimate)
+        return len(self._reserved) - 1
+
+    def settle(self, reservation: int, actual: Spend) -> None:
+        self.ledger.total.add(self._reserved[reservation], -1)
+        self.ledger.total.add(actual)
+        self._allowance.observe(ROLE, actual)

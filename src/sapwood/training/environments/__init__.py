@@ -1,0 +1,1 @@
+"""Tasks to learn from: compiling and admitting them."""

@@ -1,0 +1,1 @@
+"""A run as a page or as Markdown. The dashboard serves the same page."""

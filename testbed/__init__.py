@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks both stand on: small repositories, scripted models and simulated worlds."""
