@@ -15,13 +15,13 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:head]}\n[... {len(text) - limit:,} characters cut ...]\n{text[head - limit :]}"
 
 
-def line(text: str | None, limit: int) -> str:
+def one_line(text: str | None, limit: int) -> str:
     """One line of at most `limit` characters."""
     flat = " ".join((text or "")[: limit * 4].split())
     return flat if len(flat) <= limit else flat[: limit - 1] + "…"
 
 
-def some(names: Sequence[str], limit: int = 8) -> str:
+def list_some(names: Sequence[str], limit: int = 8) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
 

@@ -6,12 +6,21 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sapwood.agents.context import briefs
-from sapwood.agents.interfaces import Agenda, Bench, Change, Desk, Printed, Report, Review, Thoughts
+from sapwood.agents.interfaces import (
+    AgentWorkspace,
+    AttemptWorkspace,
+    Change,
+    CommandOutput,
+    CoordinatorReply,
+    CoordinatorRequest,
+    Report,
+    Review,
+)
 from sapwood.agents.replies import FREE_PLAN, ideas_in, notes_in, text_of
 from sapwood.agents.skills.skill_set import COMMAND_ROOM
 from sapwood.errors import OutageError
 from sapwood.models.conversation import Conversation, last_object
-from sapwood.models.usage import Books
+from sapwood.models.usage import UsageLog
 from sapwood.search.budget import Spend
 from sapwood.search.tree import ROOT, Node, Tree
 from sapwood.task.schema import Role, Task
@@ -24,14 +33,14 @@ STORED_CHARACTERS = 2_000_000
 
 
 class CommandAgent:
-    def __init__(self, task: Task, role: Role, books: Books) -> None:
+    def __init__(self, task: Task, role: Role, usage_log: UsageLog) -> None:
         assert role.command
         self._task = task
         self._role = role
         self._command = role.command
-        self._books = books
+        self._usage_log = usage_log
 
-    async def attempt(self, bench: Bench) -> Report:
+    async def attempt(self, bench: AttemptWorkspace) -> Report:
         node = bench.node
         brief = briefs.task_brief(self._task, bench) + bench.skills.brief(COMMAND_ROOM, can_read=False)
         brief += briefs.assignment(self._task, bench.tree, node)
@@ -50,8 +59,8 @@ class CommandAgent:
         summary = text_of(reply.get("summary")) if reply else clip(printed.stdout.strip(), 600)
         return Report(summary, text_of(reply.get("insight")), failure, printed.killed)
 
-    async def think(self, agenda: Agenda) -> Thoughts:
-        tree, thoughts = agenda.tree, Thoughts()
+    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
+        tree, thoughts = agenda.tree, CoordinatorReply()
         view = agenda.files.skills.brief(COMMAND_ROOM, can_read=False) + briefs.tree_view(self._task, agenda)
 
         async def step(name: str, about: str, read: Callable[[dict[str, Any]], T], **more: Any) -> T:
@@ -78,7 +87,7 @@ class CommandAgent:
             thoughts.choice = await step("select", ROOT, lambda reply: text_of(reply.get("node")), nodes=choices)
         return thoughts
 
-    async def review(self, desk: Desk, tree: Tree, change: Change) -> Review | None:
+    async def review(self, desk: AgentWorkspace, tree: Tree, change: Change) -> Review | None:
         def read(reply: dict[str, Any]) -> Review | None:
             if not isinstance(approve := reply.get("approve"), bool | None):
                 raise ValueError('"approve" must be true or false')
@@ -86,7 +95,7 @@ class CommandAgent:
 
         request = {
             "step": "review",
-            "view": briefs.tree_view(self._task, Agenda(tree, desk)),
+            "view": briefs.tree_view(self._task, CoordinatorRequest(tree, desk)),
             "nodes": self._nodes(change.nodes),
             "diff": change.diff,
             "evaluator": {"command": briefs.dev_command(self._task), "files": change.evaluator},
@@ -98,7 +107,7 @@ class CommandAgent:
     def _nodes(self, nodes: list[Node]) -> list[dict[str, Any]]:
         return [node.public() | ({} if self._task.search.insights else {"insight": None}) for node in nodes]
 
-    async def _step(self, desk: Desk, about: str, read: Callable[[dict[str, Any]], T], **request: Any) -> T:
+    async def _step(self, desk: AgentWorkspace, about: str, read: Callable[[dict[str, Any]], T], **request: Any) -> T:
         role = "reviewer" if request["step"] == "review" else "coordinator"
         for _ in range(TRIES):
             printed, reply = await self._call(desk, role, about, {"goal": self._task.goal, **request})
@@ -111,18 +120,20 @@ class CommandAgent:
             except ValueError as error:
                 problem = f"The coordinator's reply to {request['step']} can't be used: {error}."
             if request["step"] == "reflect":
-                self._books.note(problem)
+                self._usage_log.note(problem)
                 return read({})
         raise OutageError(problem)
 
-    async def _call(self, desk: Desk, role: str, about: str, request: dict[str, Any]) -> tuple[Printed, dict[str, Any]]:
-        conversation = Conversation(self._books.open(role, about))
+    async def _call(
+        self, desk: AgentWorkspace, role: str, about: str, request: dict[str, Any]
+    ) -> tuple[CommandOutput, dict[str, Any]]:
+        conversation = Conversation(self._usage_log.open(role, about))
         async with conversation.account.admit(None):
             return await self._run(desk, conversation, request)
 
     async def _run(
-        self, desk: Desk, conversation: Conversation, request: dict[str, Any]
-    ) -> tuple[Printed, dict[str, Any]]:
+        self, desk: AgentWorkspace, conversation: Conversation, request: dict[str, Any]
+    ) -> tuple[CommandOutput, dict[str, Any]]:
         reservation = conversation.account.reserve(Spend(requests=1))
         text = json.dumps(request)
         conversation.say("user", clip(text, STORED_CHARACTERS))
@@ -139,7 +150,7 @@ class CommandAgent:
         usd = self._role.price.of(sent, received) if self._role.price else None
         return Spend.of_request(sent, received, 0, usd, estimated=False)
 
-    def _outage(self, role: str, printed: Printed) -> OutageError:
+    def _outage(self, role: str, printed: CommandOutput) -> OutageError:
         return OutageError(
             f"The {role}'s command, `{self._command}`, {printed.trouble}:\n{clip(printed.stderr.strip(), 1500)}\n"
             "It runs in the sandbox: files outside the repository need sandbox.read, and variables sandbox.env."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from sapwood.search.tree import Node, Round, Tree
 
 if TYPE_CHECKING:
-    from sapwood.agents.skills.skill_set import Shelf
+    from sapwood.agents.skills.skill_set import SkillSet
 
 
 class Files(Protocol):
@@ -21,7 +21,7 @@ class Files(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Printed:
+class CommandOutput:
     stdout: str
     stderr: str
     # 0 on success. `trouble` says in words how it ended otherwise.
@@ -31,14 +31,18 @@ class Printed:
     killed: bool = False
 
 
-class Desk(Files, Protocol):
+class AgentWorkspace(Files, Protocol):
     """A workspace, with the run's dev evidence and skills."""
 
-    skills: "Shelf"
+    skills: "SkillSet"
 
     async def run(
-        self, command: str, stdin: str = "", during: AbstractAsyncContextManager[object] | None = None, **jail: Any
-    ) -> Printed:
+        self,
+        command: str,
+        stdin: str = "",
+        during: AbstractAsyncContextManager[object] | None = None,
+        **permissions: Any,
+    ) -> CommandOutput:
         """`jail` widens the sandbox for this command alone, by the fields of `Jail`. `during` shares its turn."""
 
     def paused(self, port: int) -> AbstractAsyncContextManager[None]:
@@ -58,12 +62,12 @@ class Idea:
 
 
 @dataclass(frozen=True, slots=True)
-class Agenda:
+class CoordinatorRequest:
     """One request to the coordinator. Any of its three parts may be empty."""
 
     tree: Tree
     # The trunk's code.
-    files: Desk
+    files: AgentWorkspace
     # Revise the insights on the paths from the root to these attempts.
     reflect_on: tuple[Node, ...] = ()
     # Propose `count` children of this node.
@@ -74,7 +78,7 @@ class Agenda:
 
 
 @dataclass(slots=True)
-class Thoughts:
+class CoordinatorReply:
     insights: dict[str, str] = field(default_factory=dict)
     ideas: list[Idea] = field(default_factory=list)
     prune: dict[str, str] = field(default_factory=dict)
@@ -106,11 +110,11 @@ class Change:
 
 
 class Coordinator(Protocol):
-    async def think(self, agenda: Agenda) -> Thoughts: ...
+    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply: ...
 
 
 class Reviewer(Protocol):
-    async def review(self, desk: Desk, tree: Tree, change: Change) -> Review | None:
+    async def review(self, desk: AgentWorkspace, tree: Tree, change: Change) -> Review | None:
         """Look for gaming and drift. None is no opinion."""
 
 
@@ -123,7 +127,7 @@ class Feedback:
     text: str
 
 
-class Bench(Desk, Protocol):
+class AttemptWorkspace(AgentWorkspace, Protocol):
     """One attempt's workspace. The harness hands in its best round, whatever the executor says."""
 
     tree: Tree
@@ -152,5 +156,5 @@ class Report:
 
 
 class Executor(Protocol):
-    async def attempt(self, bench: Bench) -> Report:
+    async def attempt(self, bench: AttemptWorkspace) -> Report:
         """Test `bench.node`. After a resume, `node.rounds` is not empty and the files are the last round's."""

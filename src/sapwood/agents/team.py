@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sapwood.agents.command import CommandAgent
-from sapwood.agents.interfaces import Agenda, Coordinator, Executor, Idea, Reviewer, Thoughts
+from sapwood.agents.interfaces import Coordinator, CoordinatorReply, CoordinatorRequest, Executor, Idea, Reviewer
 from sapwood.agents.tune import TuneCoordinator, TuneExecutor
 from sapwood.errors import UsageError
-from sapwood.models.usage import Books
+from sapwood.models.usage import UsageLog
 from sapwood.task.schema import Role, Task
 from sapwood.task.secrets import Secrets
 
@@ -43,11 +43,13 @@ class Team:
 class _OneIdea:
     """An episode leaves all the thinking to its executor."""
 
-    async def think(self, agenda: Agenda) -> Thoughts:
-        return Thoughts(ideas=[Idea("The code falls short of the task. Find where, and improve it, round by round.")])
+    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
+        return CoordinatorReply(
+            ideas=[Idea("The code falls short of the task. Find where, and improve it, round by round.")]
+        )
 
 
-class Casting:
+class TeamFactory:
     """Who fills each role. A role left empty takes the other's model or agent."""
 
     def __init__(self, task: Task) -> None:
@@ -67,7 +69,7 @@ class Casting:
         self._programs = [self._program(role) for role in (self.coordinator, self.executor)]
         self._check_budget()
 
-    def team(self, books: Books, secrets: Secrets) -> Team:
+    def team(self, usage_log: UsageLog, secrets: Secrets) -> Team:
         task, seed = self._task, self._task.search.seed
         coordinator: Coordinator = TuneCoordinator(seed)
         executor: Executor = TuneExecutor(seed)
@@ -75,16 +77,16 @@ class Casting:
         clients = {}
         models = [role for role in (self.coordinator, self.executor) if role.model]
         if self.coordinator.command:
-            coordinator = reviewer = CommandAgent(task, self.coordinator, books)
+            coordinator = reviewer = CommandAgent(task, self.coordinator, usage_log)
         if self.executor.command:
-            executor = CommandAgent(task, self.executor, books)
+            executor = CommandAgent(task, self.executor, usage_log)
         if self.endpoints:
             from sapwood.agents.llm.coordinator import ModelCoordinator
             from sapwood.agents.llm.executor import ModelExecutor
             from sapwood.agents.llm.reviewer import ModelReviewer
             from sapwood.models.client import Client
 
-            clients = {key: Client(endpoint, books, secrets) for key, endpoint in self.endpoints.items()}
+            clients = {key: Client(endpoint, usage_log, secrets) for key, endpoint in self.endpoints.items()}
             if models:
                 reviewer = ModelReviewer(task, clients[_key(models[0])])
             if self.coordinator.model:
@@ -96,9 +98,9 @@ class Casting:
             from sapwood.agents.coding.agent import CodingAgent
 
             if thinking:
-                coordinator = reviewer = CodingAgent(task, thinking, books, secrets)
+                coordinator = reviewer = CodingAgent(task, thinking, usage_log, secrets)
             if working:
-                executor = agent = CodingAgent(task, working, books, secrets)
+                executor = agent = CodingAgent(task, working, usage_log, secrets)
                 reviewer = reviewer if models or thinking else agent
         researcher = clients.get(_key(self.researcher))
         if task.search.episode:

@@ -8,7 +8,7 @@ from sapwood.api.common import Place, Progress, outside_any_loop
 from sapwood.api.comparing import _names
 from sapwood.errors import RunFailedError, RunInterrupted, SapwoodError, UsageError
 from sapwood.store.record import Json
-from sapwood.text import some
+from sapwood.text import list_some
 
 
 def compile_environments(
@@ -95,7 +95,7 @@ def collect(
 
     skipped = [row for row in _batch(paths, enrol, lambda _: None)["environments"] if not row["admitted"]]
     reasons = [
-        f"{some([row['folder'] for row in skipped if row['reason'] == reason], 3)}: {reason}"
+        f"{list_some([row['folder'] for row in skipped if row['reason'] == reason], 3)}: {reason}"
         for reason in dict.fromkeys(row["reason"] for row in skipped)
     ]
     if not episodes:

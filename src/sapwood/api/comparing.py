@@ -33,7 +33,7 @@ def compare(
     other flags of `sapwood run`, which all runs share."""
     from sapwood.api.searching import listener_for
     from sapwood.commands.compare.plan import MAX_RUNS, home, plan_arms, plan_cells
-    from sapwood.commands.compare.runner import Comparison
+    from sapwood.commands.compare.runner import ComparisonRunner
     from sapwood.views.compare import plot as comparison_plot
     from sapwood.views.compare import table as comparison
 
@@ -49,7 +49,7 @@ def compare(
     seeds = range(min(seeds, MAX_RUNS + 1)) if isinstance(seeds, int) else list(dict.fromkeys(seeds))
     cells, state = plan_cells(here, name, _names(tasks), arms, seeds, settings), "finished"
     with batch(cell.project.repository.root for cell in cells) as batch_name:
-        work = Comparison(cells, progress or (lambda _: None))
+        work = ComparisonRunner(cells, progress or (lambda _: None))
         try:
             work.run(listener_for(progress, None), batch_name)
         except KeyboardInterrupt:

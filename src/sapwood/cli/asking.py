@@ -6,7 +6,7 @@ import click
 
 import sapwood
 from sapwood.cli.common import cost_flags, json_flag, model_flags, show, tell
-from sapwood.text import count, line
+from sapwood.text import count, one_line
 
 
 @click.command()
@@ -24,7 +24,7 @@ def ask(as_json: bool, **settings: Any) -> None:
 def _render(found: Any) -> str:
     verdict = "Accepted" if found["accepted"] else f"NOT ACCEPTED (stopped on {found['stop_reason']})"
     cost = f"{count(found['turns'], 'turn')}, {count(found['spent']['tokens'], 'token')}"
-    quotes = [f'  {each["source"]}: "{line(each["quote"], 2000)}"' for each in found["evidence"]]
+    quotes = [f'  {each["source"]}: "{one_line(each["quote"], 2000)}"' for each in found["evidence"]]
     answer = found["answer"] or "No answer was found."
     return "\n".join([answer, "", *quotes, f"{verdict}; confidence {found['confidence']:.0%}; {cost}."])
 

@@ -6,7 +6,7 @@ import click
 
 import sapwood
 from sapwood.cli.common import json_flag, show
-from sapwood.text import count, some
+from sapwood.text import count, list_some
 
 
 @click.command()
@@ -31,13 +31,13 @@ def _receipt(found: Any) -> str:
     lines = [f"{freed} {_size(found['removed'])}:" if found["removed"] else "Nothing to free."]
     lines += [f"  {_size([each]):>10}  {each['kind']:<10}  {each['path']}" for each in found["removed"]]
     if found["runs"]:
-        lines.append(f"{removed} {count(len(found['runs']), 'run')}: {some(found['runs'])}.")
+        lines.append(f"{removed} {count(len(found['runs']), 'run')}: {list_some(found['runs'])}.")
         lines.append("Git frees their attempts' commits in time, with `git gc`.")
     for each in found["branches"]:
         branch = f"{each['branch']} ({each['commit'][:12]})"
         lines.append(f"{kept} {branch}: {each['kept']}." if each["kept"] else f"{removed} {branch}.")
     if live := [each["run"] for each in found["left"] if each["live"]]:
-        lines.append(f"In use, so left alone: {some(live)}.")
+        lines.append(f"In use, so left alone: {list_some(live)}.")
     if ended := [each for each in found["left"] if not each["live"]]:
         lines.append(
             f"{kept} {count(len(ended), 'run')}, in {_size(ended)}. To remove runs, add --run ID, --older-than 30d or "

@@ -8,7 +8,7 @@ import click
 
 import sapwood
 from sapwood.cli.common import json_flag, sandbox_flag, show, tell
-from sapwood.text import line, number
+from sapwood.text import number, one_line
 
 base_url_flag = click.option("--base-url", metavar="URL", help="An OpenAI-compatible server.")
 
@@ -89,7 +89,7 @@ def _verdicts(found: dict[str, Any], as_json: bool) -> None:
 
 def _totals(found: dict[str, Any]) -> str:
     lines = [
-        f"{line(each['model'], 80)}: {each['improved']} of {each['episodes']} episodes improved; progress "
+        f"{one_line(each['model'], 80)}: {each['improved']} of {each['episodes']} episodes improved; progress "
         f"{each['progress']:.2f}, T* {each['gaining']:.2f}, r̄ {each['mean_gain'] or 0:.2f}; {each['tokens']:,} tokens"
         for each in found["models"]
     ]

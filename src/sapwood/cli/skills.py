@@ -6,7 +6,7 @@ import click
 
 import sapwood
 from sapwood.cli.common import json_flag, options, run_flag, show, task_flag, tell
-from sapwood.text import line
+from sapwood.text import one_line
 
 making_flags = options(
     click.option("--name", metavar="NAME", help="The skill's name. [default: from the folder]"),
@@ -26,7 +26,7 @@ def skills(context: click.Context, task: str | None, as_json: bool) -> None:
 
     def row(skill: Any) -> str:
         mark = "fits" if skill["fits"] else "shadowed" if skill["shadowed"] else ""
-        return f"{skill['name']:30} {skill['scope']:8} {mark:9}{line(skill['description'], 60)}"
+        return f"{skill['name']:30} {skill['scope']:8} {mark:9}{one_line(skill['description'], 60)}"
 
     if not context.invoked_subcommand:
         show(sapwood.skills(task), as_json, lambda found: "\n".join([*map(row, found["skills"]), *found["problems"]]))

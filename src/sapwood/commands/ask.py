@@ -11,7 +11,7 @@ from sapwood.agents.research.researcher import Inquiry
 from sapwood.errors import UsageError
 from sapwood.models.client import Client
 from sapwood.models.conversation import Conversation
-from sapwood.models.memory_log import Notepad
+from sapwood.models.memory_log import MemoryUsageLog
 from sapwood.models.providers import connect
 from sapwood.search.budget import Limits, Spend
 from sapwood.task.load import build_task, with_default_model
@@ -41,14 +41,14 @@ async def answer(
             "A question needs a model. Add --model anthropic:NAME (or openai:, google:), --model NAME --base-url URL, "
             "or --model local, which needs no key. Or set SAPWOOD_MODEL."
         )
-    secrets, books = Secrets(), Notepad(tell, Limits(**task.budget.model_dump()))
+    secrets, usage_log = Secrets(), MemoryUsageLog(tell, Limits(**task.budget.model_dump()))
     with closing(Library(secrets, tell)) as library:
         await library.open(sources, here)
         endpoint = connect(task.coordinator, 0)
-        if task.budget.usd and endpoint.tariff.dollars(1, 1) is None:
+        if task.budget.usd and endpoint.prices.dollars(1, 1) is None:
             raise UsageError(f"No price is known for {endpoint.label}. Set a budget with --tokens or --turns.")
-        client = Client(endpoint, books, secrets)
-        inquiry = Inquiry(question, question, library, client, lambda: Conversation(books), task.research.turns)
+        client = Client(endpoint, usage_log, secrets)
+        inquiry = Inquiry(question, question, library, client, lambda: Conversation(usage_log), task.research.turns)
         found = await inquiry.answer(asyncio.timeout(task.budget.time))
     skipped = [{"source": name, "reason": why} for name, why in library.skipped.items()]
-    return found | {"skipped": skipped}, books.ledger.total
+    return found | {"skipped": skipped}, usage_log.ledger.total

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from sapwood.agents.team import Casting
+from sapwood.agents.team import TeamFactory
 from sapwood.commands.scratch import baseline_reading, scratch_pool
 from sapwood.errors import SapwoodError
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import check_patterns
 from sapwood.store.record import Json
-from sapwood.text import count, duration, number, some
+from sapwood.text import count, duration, list_some, number
 
 
 async def examine(project: Project, tell: Callable[[str], None]) -> list[Json]:
@@ -24,14 +24,16 @@ async def examine(project: Project, tell: Callable[[str], None]) -> list[Json]:
     step = "sandbox"
     try:
         async with scratch_pool(project) as pool:
-            site = pool.site
-            found(step, "none: NOT SEALED" if site.sandbox.name == "none" else f"{site.sandbox.name}, seal proved")
+            settings = pool.settings
+            found(
+                step, "none: NOT SEALED" if settings.sandbox.name == "none" else f"{settings.sandbox.name}, seal proved"
+            )
             step = "files"
-            check_patterns(site.repository, site.rules, site.layout)
-            files = sorted(site.layout.files)
-            hidden = [*filter(site.rules.hidden, files), *site.layout.hidden_borrowed]
-            editable = [path for path in files if site.rules.editable(path)]
-            found(step, f"editable: {some(editable, 5)}; hidden: {some(hidden, 5) or 'nothing'}")
+            check_patterns(settings.repository, settings.rules, settings.layout)
+            files = sorted(settings.layout.files)
+            hidden = [*filter(settings.rules.hidden, files), *settings.layout.hidden_borrowed]
+            editable = [path for path in files if settings.rules.editable(path)]
+            found(step, f"editable: {list_some(editable, 5)}; hidden: {list_some(hidden, 5) or 'nothing'}")
             step = "baseline"
             if evaluate.check:
                 await baseline_reading(pool, "check", 0)
@@ -42,9 +44,9 @@ async def examine(project: Project, tell: Callable[[str], None]) -> list[Json]:
     except SapwoodError as error:
         found(step, str(error), ok=False)
     try:
-        casting = Casting(task)
-        await casting.greet()
-        found("agents", f"coordinator {casting.coordinator.label}; executor {casting.executor.label}")
+        team_factory = TeamFactory(task)
+        await team_factory.greet()
+        found("agents", f"coordinator {team_factory.coordinator.label}; executor {team_factory.executor.label}")
     except SapwoodError as error:
         found("agents", str(error), ok=False)
     return findings

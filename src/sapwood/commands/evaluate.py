@@ -37,7 +37,7 @@ async def score_ref(project: Project, commit: str | None, split: str | None, rep
 
 
 async def _scores(pool: Pool, commit: str | None, split: str, repeats: int) -> list[float]:
-    checkout, rng = pool.site.baseline, random.Random(f"{pool.site.rules.task.search.seed}/eval/{split}")
+    checkout, rng = pool.settings.baseline, random.Random(f"{pool.settings.rules.task.search.seed}/eval/{split}")
     seeds = [rng.getrandbits(31) for _ in range(repeats)]
     if commit is None or commit == checkout:
         readings = [await baseline_reading(pool, split, seed) for seed in seeds]
@@ -59,7 +59,7 @@ async def _scores(pool: Pool, commit: str | None, split: str, repeats: int) -> l
 
 def _under_task(pool: Pool, commit: str) -> str:
     """The commit's files, with the checkout's protected and hidden ones, and any fixed ones that it lacks."""
-    repository, rules, checkout = pool.site.repository, pool.site.rules, pool.site.baseline
+    repository, rules, checkout = pool.settings.repository, pool.settings.rules, pool.settings.baseline
     theirs = repository.files(commit)
 
     def is_fixed(path: str) -> bool:
@@ -70,7 +70,7 @@ def _under_task(pool: Pool, commit: str) -> str:
         for path, entry in repository.entries(checkout).items()
         if is_fixed(path) or not (path in theirs or rules.editable(path))
     ]
-    tree = repository.tree_with_entries(commit, entries, gone=filter(is_fixed, theirs))
-    if tree == repository.tree_of(checkout):
+    tree = repository.git_tree_with_entries(commit, entries, gone=filter(is_fixed, theirs))
+    if tree == repository.git_tree_of(checkout):
         return checkout
     return repository.commit(tree, commit, "Scored by Sapwood", keep_under=pool.folder.parent.name)

@@ -11,7 +11,7 @@ from sapwood.execution.folder import discard
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import commit_checkout
 from sapwood.execution.workspace.pool import Pool
-from sapwood.execution.workspace.preparation import open_site
+from sapwood.execution.workspace.preparation import prepare_workspaces
 from sapwood.store.runs import Runs
 
 
@@ -23,17 +23,17 @@ async def scratch_pool(project: Project, commit: str | None = None, *others: str
     with Runs(repository.root).temporary() as scratch, repository.keeping(scratch.name, commit, *others):
         folder = scratch / "work"
         try:
-            site = await open_site(project, commit, folder)
-            with closing(site.machines):
-                async with site.machines.slot():
-                    yield Pool(site, folder)
+            settings = await prepare_workspaces(project, commit, folder)
+            with closing(settings.machines):
+                async with settings.machines.slot():
+                    yield Pool(settings, folder)
         finally:
             discard(folder)
 
 
 async def baseline_reading(pool: Pool, split: str, seed: int) -> Reading:
-    baseline = pool.site.baseline
+    baseline = pool.settings.baseline
     reading = await Evaluator(pool, baseline).measure(baseline, split, seed, None)
     if reading.failure:
-        raise UsageError(explain_baseline(reading, pool.site))
+        raise UsageError(explain_baseline(reading, pool.settings))
     return reading

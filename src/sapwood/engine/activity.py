@@ -33,7 +33,7 @@ async def _keep_reporting(session: Session) -> None:
     budget_was_free = time.monotonic()
     while True:
         current = session.machines.activity()
-        if waiting := len(session.meter.allowance.waiting):
+        if waiting := len(session.budget_guard.allowance.waiting):
             seconds = time.monotonic() - budget_was_free
             others = "the cost of those under way, so that the budget holds"
             current.append(Activity(count(waiting, "request"), "waiting", seconds, [others]))

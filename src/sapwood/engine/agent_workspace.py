@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sapwood.agents.interfaces import Printed
+from sapwood.agents.interfaces import CommandOutput
 from sapwood.agents.skills.skill_set import SCHEME
 from sapwood.engine.session import Session
 from sapwood.execution.compute.machine_lock import purpose
@@ -17,7 +17,7 @@ from sapwood.execution.workspace.workspace import Workspace
 from sapwood.models.errors import RefusedError
 from sapwood.search.tree import Node
 from sapwood.store.record import OUTDATED
-from sapwood.text import duration, line
+from sapwood.text import duration, one_line
 
 MAX_READ_BYTES = 20_000_000
 MAX_COMMAND_BYTES = 120_000
@@ -25,22 +25,22 @@ MAX_COMMAND_BYTES = 120_000
 PRINTED_CHARACTERS = 9_000_000
 
 
-class WorkspaceDesk:
+class SandboxedWorkspace:
     def __init__(self, session: Session, workspace: Workspace, timeout: float, owner: str = "an agent") -> None:
         self._owner = owner
         self.skills = session.skills
         self._session = session
         self._workspace = workspace
         self._timeout = timeout
-        self._site = workspace.site
-        self._prefix = posixpath.join(self._site.rules.folder, "")
+        self._settings = workspace.settings
+        self._prefix = posixpath.join(self._settings.rules.folder, "")
 
     def paths(self) -> list[str]:
         inside = (path for path in self._workspace.files() if path.startswith(self._prefix))
         return [path.removeprefix(self._prefix) for path in (*inside, *self._lent())]
 
     def editable(self) -> list[str]:
-        return [self._shown(path) for path in self._workspace.files() if self._site.editable(path)]
+        return [self._shown(path) for path in self._workspace.files() if self._settings.editable(path)]
 
     def read(self, path: str) -> str:
         if path.startswith(SCHEME):
@@ -53,7 +53,7 @@ class WorkspaceDesk:
                 raise RefusedError(f"there is no file {path}.")
             if full.stat().st_size > MAX_READ_BYTES:
                 raise RefusedError(f"{path} is too large to read whole. Use the shell.")
-            return self._site.secrets.redact(full.read_bytes().decode())
+            return self._settings.secrets.redact(full.read_bytes().decode())
         except UnicodeDecodeError:
             raise RefusedError(f"{path} is not UTF-8 text.") from None
         except OSError as error:
@@ -63,39 +63,45 @@ class WorkspaceDesk:
         return self._workspace.paused(port)
 
     async def run(
-        self, command: str, stdin: str = "", during: AbstractAsyncContextManager[object] | None = None, **jail: Any
-    ) -> Printed:
+        self,
+        command: str,
+        stdin: str = "",
+        during: AbstractAsyncContextManager[object] | None = None,
+        **permissions: Any,
+    ) -> CommandOutput:
         if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
             raise RefusedError("the command is too long or holds a NUL. Write it to a file, and run that.")
         # A coding agent's command line is ours, and says nothing to the user.
-        quoted = "" if during else f" `{line(self._site.secrets.redact(command), 60)}`"
+        quoted = "" if during else f" `{one_line(self._settings.secrets.redact(command), 60)}`"
         with purpose(f"the command{quoted} of {self._owner}"):
             async with self._session.machines.shared(), during or nullcontext():
-                outcome = await self._workspace.run(command, timeout=self._timeout, stdin=stdin, holdable=True, **jail)
-        await self._site.stills.require_no_new_files()
+                outcome = await self._workspace.run(
+                    command, timeout=self._timeout, stdin=stdin, holdable=True, **permissions
+                )
+        await self._settings.held_files.require_no_new_files()
         trouble = outcome.stopped or (f"exited with code {outcome.code}" if outcome.code else None)
         if trouble:
             require_room(self._workspace.root)
-        stdout = excerpt(outcome.out, PRINTED_CHARACTERS, self._site.secrets)
-        stderr = excerpt(outcome.err, PRINTED_CHARACTERS, self._site.secrets)
+        stdout = excerpt(outcome.out, PRINTED_CHARACTERS, self._settings.secrets)
+        stderr = excerpt(outcome.err, PRINTED_CHARACTERS, self._settings.secrets)
         if outcome.paused_seconds and not during:
             paused = duration(outcome.paused_seconds)
             stderr += f"\n[Held still for {paused} beside a timed evaluation, which adds to any wall-clock time.]\n"
-        return Printed(stdout, stderr, outcome.code, trouble, outcome.killed)
+        return CommandOutput(stdout, stderr, outcome.code, trouble, outcome.killed)
 
     def dev_log(self, node: Node) -> str:
         commit = node.last_commit
-        tree, record = commit and self._site.repository.tree_of(commit), self._session.journal.record
+        tree, record = commit and self._settings.repository.git_tree_of(commit), self._session.journal.record
         splits = ("dev", "check", f"{OUTDATED}dev")
         stored = tree and next(filter(None, (record.measurement(tree, split) for split in splits)), None)
         return evidence_of(Reading.from_json(stored)) if stored else ""
 
     def diff(self, node: Node) -> str:
         change = self._session.state.change_of(node)
-        return self._site.repository.diff(*change) if change else ""
+        return self._settings.repository.diff(*change) if change else ""
 
     def _lent(self) -> list[str]:
-        return [path for path in self._site.layout.borrowed if path.startswith(self._prefix)]
+        return [path for path in self._settings.layout.borrowed if path.startswith(self._prefix)]
 
     def _shown(self, path: str) -> str:
         if path.startswith(self._prefix):
@@ -107,10 +113,10 @@ class WorkspaceDesk:
         root = self._workspace.root
         try:
             given = Path(path)
-            if given.is_relative_to(self._site.repository.root) and not given.is_relative_to(root):
-                given = root / given.relative_to(self._site.repository.root)
+            if given.is_relative_to(self._settings.repository.root) and not given.is_relative_to(root):
+                given = root / given.relative_to(self._settings.repository.root)
             written = os.path.relpath(root / self._prefix / given, root)
-            if any(f"{written}/".startswith(f"{lent}/") for lent in self._site.layout.borrowed):
+            if any(f"{written}/".startswith(f"{lent}/") for lent in self._settings.layout.borrowed):
                 raise RefusedError(f"{path} is ignored by git, so only the shell reaches it.")
             return (root / self._prefix / given).resolve().relative_to(root).as_posix()
         except (ValueError, OSError, RuntimeError):

@@ -6,17 +6,17 @@ import re
 
 from sapwood.agents.interfaces import Feedback, Report
 from sapwood.agents.replies import text_of
-from sapwood.engine.agent_workspace import WorkspaceDesk, evidence_of
+from sapwood.engine.agent_workspace import SandboxedWorkspace, evidence_of
 from sapwood.engine.session import Session
 from sapwood.errors import OutageError
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.folder import RefusedChangeError
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.snapshot import ForbiddenChangeError, snapshot_of
 from sapwood.execution.workspace.workspace import Workspace
 from sapwood.models.errors import BudgetSpentError, RefusedError
 from sapwood.search.tree import Node, Round
-from sapwood.text import clip, count, line, number, some
+from sapwood.text import clip, count, list_some, number, one_line
 
 FEEDBACK_CHARACTERS = 3_000
 MAX_LEFT_OUT = 100
@@ -31,7 +31,7 @@ async def run_attempt(session: Session, node: Node) -> None:
     assert node.start
     reported = session.state.attempts[node.id].report
     async with session.pool.workspace(reported["commit"] if reported else node.last_commit or node.start) as workspace:
-        bench = AttemptBench(session, workspace, node)
+        bench = RunningAttempt(session, workspace, node)
         try:
             if reported:
                 report = Report(reported["summary"], reported["insight"])
@@ -46,7 +46,7 @@ async def run_attempt(session: Session, node: Node) -> None:
     best = None if report.failure else bench.best()
     if report.failure or not node.rounds:
         await session.scorer.require_working_trunk(node.id)
-    unchanged = NO_CHANGE + f" Left out: {line(some(bench.left_out), 300)}." * bool(bench.left_out)
+    unchanged = NO_CHANGE + f" Left out: {one_line(list_some(bench.left_out), 300)}." * bool(bench.left_out)
     failure = report.failure or (node.rounds[-1].failure if node.rounds else unchanged)
     session.journal.emit(
         "handed_in",
@@ -60,7 +60,7 @@ async def run_attempt(session: Session, node: Node) -> None:
     )
 
 
-async def _execute(session: Session, bench: "AttemptBench") -> Report:
+async def _execute(session: Session, bench: "RunningAttempt") -> Report:
     async with session.agents_time():
         report = await session.team.executor.attempt(bench)
         if report.killed:
@@ -98,7 +98,7 @@ async def _choose_start(session: Session, node: Node) -> None:
     )
 
 
-class AttemptBench(WorkspaceDesk):
+class RunningAttempt(SandboxedWorkspace):
     def __init__(self, session: Session, workspace: Workspace, node: Node) -> None:
         super().__init__(session, workspace, session.task.executor.timeout, f"node {node.id}")
         self.tree = session.tree
@@ -123,8 +123,8 @@ class AttemptBench(WorkspaceDesk):
 
     def write(self, path: str, text: str) -> None:
         located = self._locate(path)
-        if not self._site.rules.editable(located) and os.path.exists(self._workspace.root / located):
-            raise RefusedError(f"{self._site.rules.explain(located)}.")
+        if not self._settings.rules.editable(located) and os.path.exists(self._workspace.root / located):
+            raise RefusedError(f"{self._settings.rules.explain(located)}.")
         try:
             self._workspace.write(located, text.encode(errors="replace"))
         except OSError as error:
@@ -140,7 +140,7 @@ class AttemptBench(WorkspaceDesk):
             result, text = self._record(None, Reading(failure=str(refusal))), f"Refused. {refusal}"
             if isinstance(refusal, ForbiddenChangeError):
                 paths = refusal.paths
-                await off_loop(lambda: self._workspace.put_back(paths))
+                await in_thread(lambda: self._workspace.put_back(paths))
                 text += " That has been undone."
             return Feedback(result, False, f"{text}\n{self._allowance()}")
         reading = await self._session.scorer.dev(node.id, commit, self._session.state.attempts[node.id].seed)
@@ -162,7 +162,7 @@ class AttemptBench(WorkspaceDesk):
         best = self.best()
         commit = best.commit if best and (self._gain(best) or 0) > 0 else self.node.start
         assert commit
-        await off_loop(lambda: self._workspace.reset(commit))
+        await in_thread(lambda: self._workspace.reset(commit))
 
     async def finish(self, report: Report) -> Report:
         """Score edits that were never evaluated, and fail an attempt that ends on a forbidden change."""
@@ -196,18 +196,18 @@ class AttemptBench(WorkspaceDesk):
                 self._record(commit, reading)
 
     async def _commit(self) -> str:
-        workspace, node, tree_of = self._workspace, self.node, self._site.repository.tree_of
+        workspace, node, git_tree_of = self._workspace, self.node, self._settings.repository.git_tree_of
         assert node.start and workspace.commit
-        tree, left_out = await off_loop(lambda: snapshot_of(workspace))
-        self.left_out = [self._site.secrets.redact(path) for path in left_out]
+        tree, left_out = await in_thread(lambda: snapshot_of(workspace))
+        self.left_out = [self._settings.secrets.redact(path) for path in left_out]
         known = (node.start, workspace.commit, *(each.commit for each in node.rounds))
-        commit = next((each for each in known if each and tree_of(each) == tree), None)
+        commit = next((each for each in known if each and git_tree_of(each) == tree), None)
         return commit or await self._session.commit(tree, node.start, node)
 
     def _record(self, commit: str | None, reading: Reading) -> Round:
         failure = reading.failure
         if failure and (last_words := reading.log.strip().rpartition("\n")[2]):
-            failure += f" Its last line: {line(last_words, 200)}"
+            failure += f" Its last line: {one_line(last_words, 200)}"
         self._session.journal.emit(
             "round",
             node=self.node.id,
@@ -223,7 +223,7 @@ class AttemptBench(WorkspaceDesk):
         return None if result.dev is None else self.tree.sign * (result.dev - self.node.start_dev)
 
     def _with_log(self, text: str, reading: Reading) -> str:
-        left_out = self.left_out and f"Not editable or ignored, so left out: {line(some(self.left_out), 400)}."
+        left_out = self.left_out and f"Not editable or ignored, so left out: {one_line(list_some(self.left_out), 400)}."
         log = clip(evidence_of(reading), FEEDBACK_CHARACTERS)
         return "\n".join(filter(None, (text, log, left_out or "", self._allowance())))
 

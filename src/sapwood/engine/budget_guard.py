@@ -22,7 +22,7 @@ ONE_REVIEW_SHARE = 0.25
 REVIEW_OVERDRAFT = 0.04
 
 
-class Meter:
+class BudgetGuard:
     """`shared` is a second budget, which this run has in common with others."""
 
     def __init__(self, journal: Journal, machines: Machines, workers: int, shared: Allowance | None = None) -> None:
@@ -38,8 +38,8 @@ class Meter:
         # By how much a call that could not be limited has passed each limit.
         self._overshoot = dict.fromkeys(RESOURCES, 0.0)
 
-    def open(self, role: str, node: str, name: str | None = None) -> "Account":
-        return Account(self, role, node, f"{role}/{node}/{name or uuid.uuid4().hex[:12]}")
+    def open(self, role: str, node: str, name: str | None = None) -> "RunAccount":
+        return RunAccount(self, role, node, f"{role}/{node}/{name or uuid.uuid4().hex[:12]}")
 
     def learn(self, fact: str) -> None:
         self.journal.emit("learned", fact=fact)
@@ -123,23 +123,23 @@ class Meter:
 
 
 @dataclass(frozen=True)
-class Account:
-    meter: Meter
+class RunAccount:
+    budget_guard: BudgetGuard
     role: str
     node: str
     conversation: str
 
     def history(self) -> list[dict[str, Any]]:
-        return self.meter.journal.record.messages(self.conversation)
+        return self.budget_guard.journal.record.messages(self.conversation)
 
     def record(self, message: dict[str, Any]) -> None:
-        self.meter.journal.add_message(self.conversation, self.node, message)
+        self.budget_guard.journal.add_message(self.conversation, self.node, message)
 
     def admit(self, quote: Quote | None) -> AbstractAsyncContextManager[int | None]:
-        return self.meter.admit(self.role, self.node, quote)
+        return self.budget_guard.admit(self.role, self.node, quote)
 
     def reserve(self, estimate: Spend) -> int:
-        return self.meter.reserve(self.role, self.node, estimate)
+        return self.budget_guard.reserve(self.role, self.node, estimate)
 
     def settle(self, reservation: int, actual: Spend) -> None:
-        self.meter.settle(self.role, self.node, reservation, actual)
+        self.budget_guard.settle(self.role, self.node, reservation, actual)

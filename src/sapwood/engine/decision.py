@@ -9,15 +9,15 @@ from typing import Any
 
 from sapwood.agents.interfaces import Change
 from sapwood.engine import savings
-from sapwood.engine.agent_workspace import WorkspaceDesk, evidence_of
+from sapwood.engine.agent_workspace import SandboxedWorkspace, evidence_of
 from sapwood.engine.item_check import doubt_of_items
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
 from sapwood.execution.evaluation.reading import Reading
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.tree import Node
-from sapwood.text import clip, line
+from sapwood.text import clip, one_line
 
 # All that an agent ever learns from a trial that went badly, whatever the cause.
 NOT_CONFIRMED = "The gate did not confirm the gain."
@@ -61,8 +61,8 @@ class Judge:
         assert candidate
         if attempt.base == "stack" and attempt.stacked and not conflicts:
             candidate = await self._with_or_without_parent(node, candidate)
-        tree = session.repository.tree_of(candidate)
-        if tree in (state.trunk_tree, state.baseline_tree) or tree in state.judged:
+        tree = session.repository.git_tree_of(candidate)
+        if tree in (state.trunk_git_tree, state.baseline_tree) or tree in state.judged:
             twin = state.judged.get(tree, "the baseline")
             return self.close(node, "done", reason=f"The same code as {twin}, so it gets no second chance.")
         session.journal.emit("challenged", node=node.id, commit=candidate, tree=tree)
@@ -90,7 +90,7 @@ class Judge:
             return self.close(node, "pruned", reason=reason, candidate_tree=tree)
         if session.task.search.approve in ("merges", "both"):
             await self._wait_for_approval(node, tree)
-        await session.pool.site.stills.require_unchanged(now=True)
+        await session.pool.settings.held_files.require_unchanged(now=True)
         moved = {} if candidate == node.commit else {"start": state.trunk, "start_dev": trunk}
         return self.close(node, "merged", commit=candidate, dev=reading.score, candidate_tree=tree, **moved)
 
@@ -112,7 +112,7 @@ class Judge:
             return stacked
         if tree.sign * (node.start_dev - ((await session.scorer.trusted(node.id, trunk, "dev", seed)).score or 0)) >= 0:
             return stacked
-        if not (grafted := await off_loop(lambda: session.repository.graft(start, change, trunk))):
+        if not (grafted := await in_thread(lambda: session.repository.graft(start, change, trunk))):
             return stacked
         options = (stacked, await session.commit(grafted, trunk, node))
         scores = {each: (await session.scorer.dev(node.id, each, seed)).score for each in options}
@@ -143,7 +143,9 @@ class Judge:
 
     async def _trial(self, node: Node, candidate: str) -> bool:
         session, state, split = self._session, self._session.state, self._session.task.evaluate.gate_split
-        looks = partial(session.scorer.gate.trial, split, state.trunk_tree, session.repository.tree_of(candidate))
+        looks = partial(
+            session.scorer.gate.trial, split, state.trunk_git_tree, session.repository.git_tree_of(candidate)
+        )
         try:
             verdict, scores = await compare(session, node.id, looks, split, state.trunk, candidate, "trial")
             evidence = {**asdict(verdict), "scores": scores}
@@ -162,24 +164,26 @@ class Judge:
         nodes = [node]
         while state.attempts[nodes[0].id].stacked and nodes[0].parent in state.attempts:
             nodes.insert(0, session.tree[nodes[0].parent])
-        site = session.pool.site
+        settings = session.pool.settings
         assert reading.score is not None
         change = Change(
             nodes=nodes,
-            diff=site.secrets.redact(await off_loop(lambda: repository.diff(state.trunk, candidate))),
-            replaces_trunk=await off_loop(lambda: repository.merge_base(state.trunk, candidate)) != state.trunk,
+            diff=settings.secrets.redact(await in_thread(lambda: repository.diff(state.trunk, candidate))),
+            replaces_trunk=await in_thread(lambda: repository.merge_base(state.trunk, candidate)) != state.trunk,
             trunk_dev=trunk_dev,
             dev=reading.score,
             dev_log=evidence_of(reading),
-            evaluator=[posixpath.relpath(f"/{path}", f"/{site.rules.folder}") for path in site.rules.scoring],
+            evaluator=[posixpath.relpath(f"/{path}", f"/{settings.rules.folder}") for path in settings.rules.scoring],
             doubt=state.attempts[node.id].doubt,
         )
         async with session.pool.workspace(candidate) as workspace:
-            desk = WorkspaceDesk(session, workspace, session.task.coordinator.timeout, f"the reviewer of {node.id}")
+            desk = SandboxedWorkspace(
+                session, workspace, session.task.coordinator.timeout, f"the reviewer of {node.id}"
+            )
             review = await reviewer.review(desk, session.tree, change)
         if review:
             session.journal.emit(
-                "reviewed", node=node.id, review=asdict(review) | {"tree": repository.tree_of(candidate)}
+                "reviewed", node=node.id, review=asdict(review) | {"tree": repository.git_tree_of(candidate)}
             )
 
     def _redo(self, node: Node, why: str) -> None:
@@ -190,7 +194,7 @@ class Judge:
             hypothesis=node.hypothesis,
             prior=REDO_PRIOR,
             plan=node.plan,
-            rationale=f"{node.id} gained on an older trunk. {line(node.summary, 400)}".strip(),
+            rationale=f"{node.id} gained on an older trunk. {one_line(node.summary, 400)}".strip(),
         )
 
     def close(self, node: Node, status: str, **fields: Any) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.sandbox.host import environment
-from sapwood.execution.workspace.settings import Site
+from sapwood.execution.workspace.settings import WorkspaceSettings
 from sapwood.task.files import is_secret
 
 NO_NETWORK = re.compile(
@@ -20,17 +20,17 @@ QUOTED_OR_BARE_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([\w./~-]*[/.][\w./
 TAIL_LINES = 25
 
 
-def explain_baseline(reading: Reading, site: Site) -> str:
+def explain_baseline(reading: Reading, settings: WorkspaceSettings) -> str:
     tail = [text[-300:] for text in reading.log.strip().splitlines()[-TAIL_LINES:]]
     parts = [f"The baseline can't be scored. {reading.failure}"]
     if tail:
         parts.append("Its output ended with:\n" + "\n".join(f"  | {text}" for text in tail))
-    hints = list(dict.fromkeys(_hints(reading.failure or "", tail, site)))
+    hints = list(dict.fromkeys(_hints(reading.failure or "", tail, settings)))
     return "\n".join(parts + (hints or ["Fix the command or the code, and start again."]))
 
 
-def _hints(failure: str, tail: list[str], site: Site) -> Iterator[str]:
-    task, text = site.rules.task, "\n".join(tail)
+def _hints(failure: str, tail: list[str], settings: WorkspaceSettings) -> Iterator[str]:
+    task, text = settings.rules.task, "\n".join(tail)
     if "timed out" in failure:
         yield "If it needs longer, raise evaluate.timeout."
     if "of memory" in failure:
@@ -53,14 +53,14 @@ def _hints(failure: str, tail: list[str], site: Site) -> Iterator[str]:
             yield f'The sandbox does not pass {name} in. To allow it, set `env = ["{name}"]` under [sandbox].'
     for complaint in filter(MISSING.search, tail):
         for groups in QUOTED_OR_BARE_PATH.findall(complaint.rpartition(": can't open file")[2]):
-            yield from _path_hint("".join(groups), site)
+            yield from _path_hint("".join(groups), settings)
 
 
-def _path_hint(written: str, site: Site) -> Iterator[str]:
-    root = site.repository.root
+def _path_hint(written: str, settings: WorkspaceSettings) -> Iterator[str]:
+    root = settings.repository.root
     # Commands have a home folder of their own, so a path in it stands for one in the user's.
     written = re.sub(r"^/.*sapwood[^/]*/.*?/home(?=/)", "~", written)
-    path = Path(os.path.normpath(root / site.rules.folder / os.path.expanduser(written)))
+    path = Path(os.path.normpath(root / settings.rules.folder / os.path.expanduser(written)))
     if "\0" in written or not os.path.exists(path):
         return
     if not path.is_relative_to(root):
@@ -71,7 +71,7 @@ def _path_hint(written: str, site: Site) -> Iterator[str]:
     inside = path.relative_to(root).as_posix()
     if is_secret(inside):
         yield f"{inside} is always hidden. Export the variables that are needed, and name them in sandbox.env."
-    elif site.rules.hidden(inside + "/" * path.is_dir()):
+    elif settings.rules.hidden(inside + "/" * path.is_dir()):
         yield f"{inside} is in files.hide, so only the test and final commands can read it."
     elif not (target := path.resolve()).is_relative_to(root):
         yield f'{inside} leads to {target}. To allow that, set `read = ["{target}"]` under [sandbox].'

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from sapwood.agents.interfaces import Agenda, Idea, Thoughts
-from sapwood.engine.agent_workspace import WorkspaceDesk
+from sapwood.agents.interfaces import CoordinatorReply, CoordinatorRequest, Idea
+from sapwood.engine.agent_workspace import SandboxedWorkspace
 from sapwood.engine.session import Session
 from sapwood.search.budget import Spend
 from sapwood.search.novelty import Novelty
@@ -15,7 +15,7 @@ DRY_CALLS = 3
 REPEAT_PRIOR = 0.1
 
 
-class Thinker:
+class Ideation:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._novelty = Novelty(session.tree)
@@ -28,7 +28,7 @@ class Thinker:
         parent: Node | None = None,
         count: int = 0,
         choices: tuple[Node, ...] = (),
-    ) -> Thoughts:
+    ) -> CoordinatorReply:
         session, journal = self._session, self._session.journal
         started = journal.record.seconds
         try:
@@ -36,8 +36,8 @@ class Thinker:
                 session.agents_time(),
                 session.pool.workspace(session.state.trunk) as workspace,
             ):
-                desk = WorkspaceDesk(session, workspace, session.task.coordinator.timeout, "the coordinator")
-                agenda = Agenda(session.tree, desk, reflect_on, parent, count, choices)
+                desk = SandboxedWorkspace(session, workspace, session.task.coordinator.timeout, "the coordinator")
+                agenda = CoordinatorRequest(session.tree, desk, reflect_on, parent, count, choices)
                 thoughts = await session.team.coordinator.think(agenda)
         finally:
             journal.charge("coordinator", ROOT, Spend(busy_seconds=journal.record.seconds - started))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from statistics import mean, stdev
 
 from sapwood.execution.evaluation.reading import Reading
-from sapwood.text import line, some
+from sapwood.text import list_some, one_line
 
 # Where items don't follow from the seed, a candidate's count may be this many standard deviations under the usual.
 COUNT_SLACK = 5
@@ -32,7 +32,7 @@ class ItemCheck:
             self._follows_seed[split] = again.keys() == expected.keys()
             self._counts[split] = [len(expected), len(again)]
         if self._follows_seed[split]:
-            what = f"left out {len(missing):,} of the {len(expected):,} items ({line(some(missing, 5), 200)})"
+            what = f"left out {len(missing):,} of the {len(expected):,} items ({one_line(list_some(missing, 5), 200)})"
         elif not given or await self._is_too_few(len(given), self._counts[split], repeat):
             what = f"reported {len(given):,} items in place of {len(expected):,}"
         else:

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.agents.skills import retrieval
-from sapwood.agents.skills.skill_set import Shelf
-from sapwood.agents.team import Casting
+from sapwood.agents.skills.skill_set import SkillSet
+from sapwood.agents.team import TeamFactory
 from sapwood.agents.tune import has_constants
 from sapwood.engine.activity import reporting_activity
-from sapwood.engine.agent_workspace import WorkspaceDesk
-from sapwood.engine.budget_guard import Meter
+from sapwood.engine.agent_workspace import SandboxedWorkspace
+from sapwood.engine.budget_guard import BudgetGuard
 from sapwood.engine.journal import Journal, Listener
-from sapwood.engine.literature import Scout
+from sapwood.engine.literature import LiteratureSearch
 from sapwood.engine.loop import Search
 from sapwood.engine.measuring import bring_scores_up_to_date, measure_baseline, measure_gain
 from sapwood.engine.project import stored_project
@@ -35,14 +35,14 @@ from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.execution.workspace.checkout import check_patterns, commit_checkout
 from sapwood.execution.workspace.held_files import ChangedFilesError, differing
 from sapwood.execution.workspace.pool import Pool
-from sapwood.execution.workspace.preparation import open_site
+from sapwood.execution.workspace.preparation import prepare_workspaces
 from sapwood.models.allowance import Allowance
 from sapwood.search.tree import Tree
 from sapwood.store import inbox
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs, StoredRun, owning
 from sapwood.store.state import fold
-from sapwood.text import some
+from sapwood.text import list_some
 
 # Times in a row that the ignored files may change, with no attempt ending in between.
 MAX_FRESH_STARTS = 3
@@ -51,7 +51,7 @@ MAX_FRESH_STARTS = 3
 @dataclass(frozen=True)
 class _Parts:
     project: Project
-    casting: Casting
+    team_factory: TeamFactory
     shared: Allowance | None
 
 
@@ -64,18 +64,18 @@ def start(
 ) -> StoredRun:
     """`shared` is a budget that this run has in common with others."""
     repository = project.repository
-    casting = Casting(project.task)
+    team_factory = TeamFactory(project.task)
     runs = Runs(repository.root)
     runs.scratch()
     baseline = baseline or commit_checkout(repository, project.rules())
     if name:
         project = replace(project, task=retrieval.hiding_own_skills(repository, project.rules(), baseline))
     facts = {"task": project.task.model_dump(), "folder": project.folder, "task_file": project.task_file}
-    folder = runs.create({**facts, "baseline": baseline, "baseline_tree": repository.tree_of(baseline)}, name)
+    folder = runs.create({**facts, "baseline": baseline, "baseline_tree": repository.git_tree_of(baseline)}, name)
     with owning(folder):
         repository.keep(baseline, folder.name)
         try:
-            return _drive(folder, _Parts(project, casting, shared), listener)
+            return _drive(folder, _Parts(project, team_factory, shared), listener)
         except UsageError:
             if not _has_begun_searching(folder):
                 remove(str(folder))
@@ -100,7 +100,7 @@ def resume(
         with closing(Record(folder)) as record:
             record.verify()
             project = stored_project(runs.root, record, settings)
-        return _drive(folder, _Parts(project, Casting(project.task), shared), listener)
+        return _drive(folder, _Parts(project, TeamFactory(project.task), shared), listener)
 
 
 def _drive(folder: Path, parts: _Parts, listener: Listener | None) -> StoredRun:
@@ -178,31 +178,31 @@ async def _search(parts: _Parts, journal: Journal, *, is_first: bool) -> str:
         async with cut_off_when(partial(stop_has_waited, journal)):
             session = await _open_session(parts, journal, is_first=is_first)
             stack.callback(session.machines.close)
-            scout = stack.enter_context(closing(Scout(session)))
+            literature = stack.enter_context(closing(LiteratureSearch(session)))
             await stack.enter_async_context(reporting_activity(session))
             if state.tree.root.dev is None:
-                await _check_task(session, parts.casting)
+                await _check_task(session, parts.team_factory)
                 if session.team.researcher:
-                    await scout.open()
+                    await literature.open()
                 journal.note("Measuring the baseline")
                 await measure_baseline(session)
                 spent = None
             else:
                 spent = await bring_scores_up_to_date(session)
         await session.move_branch()
-        stop_reason = spent or await _search_until_stopped(session, scout)
+        stop_reason = spent or await _search_until_stopped(session, literature)
         async with cut_off_when(partial(stop_has_waited, journal)):
-            await scout.catch_up(before_ideas=False)
+            await literature.catch_up(before_ideas=False)
             if state.result is None or state.result_outdated:
                 await measure_gain(session)
         await session.move_branch()
     return stop_reason
 
 
-async def _search_until_stopped(session: Session, scout: Scout) -> str:
+async def _search_until_stopped(session: Session, literature: LiteratureSearch) -> str:
     try:
         async with cut_off_when(partial(is_stuck_after_stop, session)):
-            return await Search(session, scout).run()
+            return await Search(session, literature).run()
     except StoppedError:
         session.journal.note("Some work was stuck, so it is left for `sapwood resume`.")
         return "stopped"
@@ -216,19 +216,30 @@ async def _open_session(parts: _Parts, journal: Journal, *, is_first: bool) -> S
     # A wrong name is refused now, not after the baseline.
     build_policy(task, Tree("", maximize=True, baseline=0))
     discard(folder / "work")
-    site = await open_site(project, state.baseline, folder / "work", hold_still=True)
+    settings = await prepare_workspaces(project, state.baseline, folder / "work", hold_still=True)
     if is_first:
         began = datetime.now(UTC).isoformat()
-        journal.emit("session", task=task.model_dump(), sandbox=site.sandbox.name, began=began)
-    _note_what_is_lent(journal, site.stills.digests)
+        journal.emit("session", task=task.model_dump(), sandbox=settings.sandbox.name, began=began)
+    _note_what_is_lent(journal, settings.held_files.digests)
     if task.search.skills and state.tree.root.dev is None and is_first:
-        outside = (*site.layout.hidden_outside, *site.jail.deny)
-        retrieval.stock(folder, site.repository, site.rules, state.baseline, outside, site.secrets, journal.note)
-    skills = retrieval.shelf_of(folder) if task.search.skills else Shelf()
-    pool, machines = Pool(site, folder / "work"), site.machines
-    meter = Meter(journal, machines, task.search.parallel, parts.shared)
-    scorer = Scorer(journal, site, Evaluator(pool, state.baseline), meter)
-    return Session(task, journal, pool, machines, scorer, meter, parts.casting.team(meter, site.secrets), skills)
+        outside = (*settings.layout.hidden_outside, *settings.permissions.deny)
+        retrieval.stock(
+            folder, settings.repository, settings.rules, state.baseline, outside, settings.secrets, journal.note
+        )
+    skills = retrieval.skill_set_of(folder) if task.search.skills else SkillSet()
+    pool, machines = Pool(settings, folder / "work"), settings.machines
+    budget_guard = BudgetGuard(journal, machines, task.search.parallel, parts.shared)
+    scorer = Scorer(journal, settings, Evaluator(pool, state.baseline), budget_guard)
+    return Session(
+        task,
+        journal,
+        pool,
+        machines,
+        scorer,
+        budget_guard,
+        parts.team_factory.team(budget_guard, settings.secrets),
+        skills,
+    )
 
 
 def _note_what_is_lent(journal: Journal, digests: dict[str, str]) -> None:
@@ -242,20 +253,20 @@ def _note_what_is_lent(journal: Journal, digests: dict[str, str]) -> None:
     journal.emit("lent", digests=digests, changed=changed)
 
 
-async def _check_task(session: Session, casting: Casting) -> None:
-    site = session.pool.site
-    if (room := site.machines.side_by_side) and room < session.task.search.parallel:
+async def _check_task(session: Session, team_factory: TeamFactory) -> None:
+    settings = session.pool.settings
+    if (room := settings.machines.side_by_side) and room < session.task.search.parallel:
         session.journal.note(f"The GPUs have room for {room} at a time. If the task needs none, add --gpus 0.")
-    check_patterns(site.repository, site.rules, site.layout)
+    check_patterns(settings.repository, settings.rules, settings.layout)
     if locked := sorted(
-        path for path in site.rules.named if path in site.rules.edit and path not in site.rules.protect
+        path for path in settings.rules.named if path in settings.rules.edit and path not in settings.rules.protect
     ):
         session.journal.note(
-            f"Protected as part of the evaluation: {some(locked)}. To free one, list it in files.edit."
+            f"Protected as part of the evaluation: {list_some(locked)}. To free one, list it in files.edit."
         )
-    if "tune" in (casting.coordinator.agent, casting.executor.agent):
+    if "tune" in (team_factory.coordinator.agent, team_factory.executor.agent):
         async with session.pool.workspace(session.state.baseline) as workspace:
-            if not has_constants(WorkspaceDesk(session, workspace, 0)):
+            if not has_constants(SandboxedWorkspace(session, workspace, 0)):
                 raise UsageError(
                     "The tune agent searches numeric constants, and the editable files have none. "
                     "Use a model: `--model local` needs no key."

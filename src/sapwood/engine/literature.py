@@ -13,7 +13,7 @@ from sapwood.models.conversation import Conversation
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Spend
 from sapwood.search.tree import ROOT
-from sapwood.text import line
+from sapwood.text import one_line
 
 if TYPE_CHECKING:
     from sapwood.agents.research.library import Library
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 BUDGET_SHARE = 0.2
 
 
-class Scout:
+class LiteratureSearch:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._library: Library | None = None
@@ -33,11 +33,14 @@ class Scout:
     async def open(self) -> "Library":
         from sapwood.agents.research.library import Library
 
-        site, state = self._session.pool.site, self._session.state
+        settings, state = self._session.pool.settings, self._session.state
         if not self._library:
-            library, here = Library(site.secrets, self._session.journal.note), site.repository.root / state.folder
+            library, here = (
+                Library(settings.secrets, self._session.journal.note),
+                settings.repository.root / state.folder,
+            )
             self._closing.callback(library.close)
-            await library.open(site.rules.task.research.sources, here, self._visible, f"{here}\0{state.task_file}")
+            await library.open(settings.rules.task.research.sources, here, self._visible, f"{here}\0{state.task_file}")
             self._library = library
         return self._library
 
@@ -72,8 +75,10 @@ class Scout:
         from sapwood.agents.research.researcher import Inquiry
 
         session, journal, tree = self._session, self._session.journal, self._session.tree
-        tried = "; ".join(line(each.hypothesis, 100) for each in tree.finished[-8:])
-        question = prompt(f"research-{kind}", goal=line(session.task.goal, 1000), idea=line(query, 600), tried=tried)
+        tried = "; ".join(one_line(each.hypothesis, 100) for each in tree.finished[-8:])
+        question = prompt(
+            f"research-{kind}", goal=one_line(session.task.goal, 1000), idea=one_line(query, 600), tried=tried
+        )
 
         charged_to = journal.record.seconds
 
@@ -83,7 +88,7 @@ class Scout:
             charged_to = journal.record.seconds
             if self._over_share():
                 raise BudgetSpentError("share")
-            return Conversation(session.meter.open("researcher", node))
+            return Conversation(session.budget_guard.open("researcher", node))
 
         assert session.team.researcher
         turns = session.task.research.turns
@@ -100,9 +105,12 @@ class Scout:
 
     def _visible(self, real_path: str) -> bool:
         """Of the checkout, it reads what a workspace shows. Outside, all but what is held out."""
-        site, path = self._session.pool.site, Path(real_path)
-        if not path.is_relative_to(site.repository.root):
-            return not any(path.is_relative_to(top.resolve()) for top in (*site.layout.hidden_outside, *site.jail.deny))
-        inside = path.relative_to(site.repository.root)
-        lent = any(each.as_posix() in site.layout.borrowed for each in (inside, *inside.parents))
-        return (lent or inside.as_posix() in site.layout.files) and not site.rules.hidden(inside.as_posix())
+        settings, path = self._session.pool.settings, Path(real_path)
+        if not path.is_relative_to(settings.repository.root):
+            return not any(
+                path.is_relative_to(top.resolve())
+                for top in (*settings.layout.hidden_outside, *settings.permissions.deny)
+            )
+        inside = path.relative_to(settings.repository.root)
+        lent = any(each.as_posix() in settings.layout.borrowed for each in (inside, *inside.parents))
+        return (lent or inside.as_posix() in settings.layout.files) and not settings.rules.hidden(inside.as_posix())

@@ -6,8 +6,8 @@ from itertools import islice
 
 from sapwood.engine.attempt import run_attempt
 from sapwood.engine.decision import Judge
-from sapwood.engine.ideation import Thinker
-from sapwood.engine.literature import Scout
+from sapwood.engine.ideation import Ideation
+from sapwood.engine.literature import LiteratureSearch
 from sapwood.engine.session import Session
 from sapwood.engine.steering import take_requests
 from sapwood.models.errors import BudgetSpentError
@@ -38,13 +38,13 @@ class Search:
 
     async def ideate(self, move: Expand, reflect_on: tuple[Node, ...]) -> None:
         """2. Children that refine, replace or correct a parent, given the evidence."""
-        await self.scout.catch_up(before_ideas=True)
-        await self.thinker.think(reflect_on=reflect_on, parent=self.tree[move.parent], count=move.count)
+        await self.literature.catch_up(before_ideas=True)
+        await self.ideation.think(reflect_on=reflect_on, parent=self.tree[move.parent], count=move.count)
 
     async def select(self, move: Choose, reflect_on: tuple[Node, ...]) -> None:
         """3. The policy picks what to run, or, as here, leaves that to the coordinator."""
         choices = tuple(self.tree[node] for node in move.nodes[:MAX_CHOICES])
-        thoughts = await self.thinker.think(reflect_on=reflect_on, choices=choices)
+        thoughts = await self.ideation.think(reflect_on=reflect_on, choices=choices)
         chosen = next((node for node in (thoughts.choice, *move.nodes) if node in self.tree.pending), None)
         if chosen and not (self._limit_reached() or self.state.steering.paused):
             self._launch(self.tree[chosen], move.start)
@@ -57,7 +57,7 @@ class Search:
 
     async def backpropagate(self, nodes: tuple[Node, ...]) -> None:
         """5. The coordinator revises each insight from these leaves up to the root."""
-        await self.thinker.think(reflect_on=nodes)
+        await self.ideation.think(reflect_on=nodes)
 
     async def decide(self, node: Node) -> None:
         """6. Merge or not, on held-out evidence. The policy then prunes, and `_limit_reached` stops."""
@@ -65,15 +65,15 @@ class Search:
 
     # What keeps the workers busy.
 
-    def __init__(self, session: Session, scout: Scout) -> None:
-        self.session, self.scout = session, scout
+    def __init__(self, session: Session, literature: LiteratureSearch) -> None:
+        self.session, self.literature = session, literature
         self.task, self.journal, self.state, self.tree = (
             session.task,
             session.journal,
             session.state,
             session.tree,
         )
-        self.policy, self.thinker, self.judge = session.policy, Thinker(session), Judge(session)
+        self.policy, self.ideation, self.judge = session.policy, Ideation(session), Judge(session)
         self._workers: set[asyncio.Task[None]] = set()
         self._reflection: asyncio.Task[None] | None = None
         self._expanding: dict[str, asyncio.Task[None]] = {}
@@ -144,7 +144,7 @@ class Search:
         if self._limit_reached() or steering.paused or "idea" in steering.awaiting.values():
             return None
         # What is left of the budget goes to the work that has begun.
-        if self._workers and self.session.meter.allowance.waiting:
+        if self._workers and self.session.budget_guard.allowance.waiting:
             return None
         steering.first = [node for node in steering.first if node in self.tree.pending]
         return Try(steering.first[0], "stack") if steering.first else self.policy.ask(self.observe())
@@ -198,7 +198,7 @@ class Search:
             "time": seconds is not None and seconds <= 0,
         }
         limit = next((name for name, is_reached in reached.items() if is_reached), None)
-        return limit or self._stop or self.session.meter.short_of("executor")
+        return limit or self._stop or self.session.budget_guard.short_of("executor")
 
     def _work(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         job = asyncio.create_task(work)

@@ -11,7 +11,7 @@ from sapwood.engine.scorer import FailedReadingError
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
 from sapwood.errors import UsageError
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.held_files import ChangedFilesError
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.gate.rule import Estimate, Look, Sample
@@ -40,7 +40,7 @@ async def measure_baseline(session: Session) -> None:
             spent = count(state.ledger.total.tokens, "token")
             raise UsageError(f"Scoring the baseline used up budget.{limit}, after {spent}. Raise it.") from None
         if reading.failure:
-            raise UsageError(explain_baseline(reading, session.pool.site))
+            raise UsageError(explain_baseline(reading, session.pool.settings))
         if label == "baseline/dev/0":
             dev, left = reading.score, session.seconds_left()
             if left is not None and left < (needed := reading.seconds * FEWEST_EVALUATIONS):
@@ -127,7 +127,7 @@ async def _measure_gain(session: Session, split: str, warning: str | None) -> No
         costs = [] if seconds is None else [(seconds, scorer.seconds(split))]
         costs += [(state.ledger.left(name), each) for name, each in scorer.dearest.items() if each]
         repeats = min((int(left / (2.2 * each)) for left, each in costs if left < math.inf), default=None)
-        return scorer.gate.final(split, state.baseline_tree, state.trunk_tree, repeats)
+        return scorer.gate.final(split, state.baseline_tree, state.trunk_git_tree, repeats)
 
     gain, means = None, {}
     try:
@@ -135,9 +135,9 @@ async def _measure_gain(session: Session, split: str, warning: str | None) -> No
         gain, means = asdict(estimate), {side: mean(values) for side, values in scores.items() if values}
     except CandidateFailedError as error:
         warning = f"The best commit failed when measured afresh, so no gain is claimed. {error.reading.failure}"
-    stills = session.pool.site.stills
-    await stills.require_unchanged(now=True)
-    changed_since = await off_loop(stills.changed_in_checkout)
+    held_files = session.pool.settings.held_files
+    await held_files.require_unchanged(now=True)
+    changed_since = await in_thread(held_files.changed_in_checkout)
     session.journal.emit(
         "measured",
         split=split,

@@ -13,7 +13,7 @@ from sapwood.task.formats import harbor
 from sapwood.task.formats.common import Table
 from sapwood.task.formats.recognise import recognise
 from sapwood.task.load import TASK_FILE, build_task, load_task, with_default_model
-from sapwood.text import some
+from sapwood.text import list_some
 
 
 def find_project(here: Path, task_file: Path | None, settings: Mapping[str, Any]) -> Project:
@@ -52,7 +52,9 @@ def _foreign_project(
             f"Run `sapwood init --direction maximize`, or `minimize`, in {place}."
         )
     if missing := table.pop("new_files", None):
-        raise UsageError(f"This {name} task has no {some(list(missing))} to improve. `sapwood init` writes a start.")
+        raise UsageError(
+            f"This {name} task has no {list_some(list(missing))} to improve. `sapwood init` writes a start."
+        )
     if table["files"].get("edit") == []:
         raise UsageError(f"{harbor.edit_question(place)} Run `sapwood init --edit FILE` in {place}.")
     return project_in(repository, place, table, settings)

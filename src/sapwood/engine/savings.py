@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import compare
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 from sapwood.search.gate.rule import Look, Sample
 from sapwood.search.timing import TOO_GOOD_RATIO, Saving, has_excuse, is_rate, saving_of
 from sapwood.search.tree import Node
@@ -32,7 +32,7 @@ async def measure_saving(session: Session, node: Node, candidate: str, split: st
     saving = _saving(session, candidate, split)
     if saving is None or saving.plainly_shows or not saving.must_show:
         return saving
-    if has_excuse(*await off_loop(lambda: _sources(session, candidate)), saving):
+    if has_excuse(*await in_thread(lambda: _sources(session, candidate)), saving):
         return replace(saving, excused=True)
     await compare(session, node.id, pairs, split, session.state.trunk, candidate, "saving")
     return _saving(session, candidate, split)
@@ -41,7 +41,7 @@ async def measure_saving(session: Session, node: Node, candidate: str, split: st
 def _sources(session: Session, candidate: str) -> tuple[str, str]:
     """The evaluator's command and files, and the lines that the candidate adds."""
     repository, state = session.repository, session.state
-    files = session.pool.site.rules.scoring[:EVALUATOR_FILES]
+    files = session.pool.settings.rules.scoring[:EVALUATOR_FILES]
     evaluator = [repository.text("cat-file", "blob", f"{state.baseline}:{path}") for path in files]
     added = [text[1:] for text in repository.diff(state.trunk, candidate).splitlines() if text.startswith("+")]
     return "\n".join([session.task.evaluate.dev, *evaluator]), "\n".join(added)

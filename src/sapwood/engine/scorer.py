@@ -11,14 +11,14 @@ from dataclasses import asdict, replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from sapwood.engine.budget_guard import Meter
+from sapwood.engine.budget_guard import BudgetGuard
 from sapwood.engine.item_check import ItemCheck
 from sapwood.engine.journal import Journal
 from sapwood.errors import OutageError, UsageError
 from sapwood.execution.compute.machine_lock import purpose
 from sapwood.execution.evaluation.evaluator import Evaluator
-from sapwood.execution.evaluation.reading import Habits, Reading
-from sapwood.execution.workspace.settings import Site
+from sapwood.execution.evaluation.reading import BaselineBehaviour, Reading
+from sapwood.execution.workspace.settings import WorkspaceSettings
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Spend
 from sapwood.search.gate.rule import DEV_SEED_ATTEMPTS, Gate, Sample
@@ -45,8 +45,10 @@ class FailedReadingError(OutageError):
 
 
 class Scorer:
-    def __init__(self, journal: Journal, site: Site, evaluator: Evaluator, meter: Meter) -> None:
-        task = site.rules.task
+    def __init__(
+        self, journal: Journal, settings: WorkspaceSettings, evaluator: Evaluator, budget_guard: BudgetGuard
+    ) -> None:
+        task = settings.rules.task
         if task.evaluate.server and not task.evaluate.server.price and task.budget.usd:
             raise UsageError(
                 "The budget is in dollars, but evaluate.server has no price. Give it "
@@ -55,14 +57,14 @@ class Scorer:
         self._task = task
         self._journal = journal
         self._evaluator = evaluator
-        self._meter = meter
-        self._tree_of = site.repository.tree_of
-        self._machines = site.machines
-        self._stills = site.stills
-        self._score_channels = site.score_channels
+        self._budget_guard = budget_guard
+        self._git_tree_of = settings.repository.git_tree_of
+        self._machines = settings.machines
+        self._held_files = settings.held_files
+        self._score_channels = settings.score_channels
         self._item_check = ItemCheck()
         self._splits_with_items: set[str] = set()
-        self.habits: dict[str, Habits] = {}
+        self.habits: dict[str, BaselineBehaviour] = {}
         # The latest evaluations of each tree on each split.
         self._timings: defaultdict[tuple[str, str], deque[Timed]] = defaultdict(partial(deque, maxlen=TIMINGS_KEPT))
         # By split: the latest score, and the trees that have had it in a row.
@@ -114,7 +116,7 @@ class Scorer:
         return max(self._of_both_sides(self._seconds).values(), default=0.0)
 
     def timings(self, commit: str, split: str) -> list[Timed]:
-        return list(self._timings[self._tree_of(commit), split])
+        return list(self._timings[self._git_tree_of(commit), split])
 
     @property
     def dearest(self) -> dict[str, float]:
@@ -123,7 +125,7 @@ class Scorer:
 
     def _of_both_sides(self, costs: dict[str, dict[str, float]]) -> dict[str, float]:
         state = self._journal.state
-        return _larger(costs.get(state.baseline_tree, {}), costs.get(state.trunk_tree, {}))
+        return _larger(costs.get(state.baseline_tree, {}), costs.get(state.trunk_git_tree, {}))
 
     def seed(self, label: str) -> int:
         digest = hashlib.blake2b(f"{self._task.search.seed}/{label}".encode(), digest_size=4).digest()
@@ -152,7 +154,7 @@ class Scorer:
         """The reading, or a failure if it leaves out items that `reference` reports on that seed."""
         if reading.failure or split not in self._splits_with_items:
             return reading
-        record, tree = self._journal.record, self._tree_of(reference)
+        record, tree = self._journal.record, self._git_tree_of(reference)
         stored = record.measurement(tree, split, seed) or record.measurement(tree, split)
         if stored and (stored["items"] or {}).keys() == (reading.items or {}).keys():
             return reading
@@ -187,14 +189,14 @@ class Scorer:
         return FailedReadingError(f"The {what} could not be scored in {TRIES} tries.", reading)
 
     async def measure(self, node: str, commit: str, split: str, seed: int, *, keep_failure: bool = True) -> Reading:
-        if stored := self._journal.record.measurement(self._tree_of(commit), split, seed):
+        if stored := self._journal.record.measurement(self._git_tree_of(commit), split, seed):
             return Reading.from_json(stored)
         with purpose(f"the {split} evaluation of node {node}"):
             return await self._machines.placed(lambda: self._measure(node, commit, split, seed, keep_failure))
 
     async def _measure(self, node: str, commit: str, split: str, seed: int, keep_failure: bool) -> Reading:
         """With `keep_failure`, the commit is a candidate: a failure is its own, once the trunk is known to work."""
-        key = (self._tree_of(commit), split, seed)
+        key = (self._git_tree_of(commit), split, seed)
         turn = self._machines.shared() if split == "check" else self.turn()
         async with turn, self._measuring.setdefault(key, asyncio.Lock()):
             if stored := self._journal.record.measurement(*key):
@@ -213,7 +215,7 @@ class Scorer:
     def _store(self, node: str, commit: str, split: str, seed: int, reading: Reading) -> Reading:
         if split in ("test", "final") and not reading.failure:
             reading = replace(reading, log="", feedback="")
-        key = (self._tree_of(commit), split, seed)
+        key = (self._git_tree_of(commit), split, seed)
         # Not `asdict` of the whole, which would copy every item.
         self._journal.record.add_measurement(node, *key, vars(reading) | {"habits": asdict(reading.habits)})
         self._observe(*key, reading)
@@ -235,7 +237,7 @@ class Scorer:
         for retry in range(TRIES):
             tried = self.seed(f"{seed}/{retry}") if retry else seed
             reading = await self._charged(node, commit, split, tried, timeout)
-            if not reading.failure and not self._journal.record.measurement(self._tree_of(commit), split, tried):
+            if not reading.failure and not self._journal.record.measurement(self._git_tree_of(commit), split, tried):
                 self._store(node, commit, split, tried, reading)
             if not reading.failure or (reading.timed_out and timeout < self._task.evaluate.timeout):
                 return retry > 0
@@ -255,7 +257,7 @@ class Scorer:
         is_due = len(trees).bit_count() == 1 and (len(trees) > 1 or (score == 0 and split != "dev"))
         if not is_due or score == record.median_score(tree, split):
             return
-        usual = record.median_score(state.trunk_tree, split)
+        usual = record.median_score(state.trunk_git_tree, split)
         if usual is None or abs(score - usual) <= BEYOND_NOISE * (self.gate.noise(split) or 0.0):
             return
         for _ in range(TRIES):
@@ -272,7 +274,7 @@ class Scorer:
         """Whether a score that has never varied is no longer what it was, as after a change to outside data."""
         state = self._journal.state
         for split in self._task.evaluate.search_splits:
-            usual = self._journal.record.median_score(state.trunk_tree, split)
+            usual = self._journal.record.median_score(state.trunk_git_tree, split)
             if usual is not None and self.gate.noise(split) == 0:
                 now = (await self._unstored(ROOT, state.trunk, split, self.seed("resumed"))).score
                 if now is not None and not same(now, usual):
@@ -296,11 +298,11 @@ class Scorer:
             spent.add(more)
             entry = journal.charge("evaluator", node, spent, replacing=entry), replace(spent)
             if more.requests:
-                self._meter.observe("evaluator", more)
+                self._budget_guard.observe("evaluator", more)
             if more.requests and not self.finishing and (limit := journal.state.ledger.short_of(0, 0)):
                 raise BudgetSpentError(limit)
 
-        admit = nullcontext if self.finishing else partial(self._meter.admit, "evaluator", node, None)
+        admit = nullcontext if self.finishing else partial(self._budget_guard.admit, "evaluator", node, None)
         habits = self.habits.get(split)
         self.under_way += 1
         try:
@@ -309,7 +311,7 @@ class Scorer:
             self.under_way -= 1
             journal.last_progress = time.monotonic()
             charge(Spend(evaluations=split != "check", evaluation_seconds=journal.record.seconds - started))
-        await self._stills.require_unchanged(now=bool(reading.failure))
+        await self._held_files.require_unchanged(now=bool(reading.failure))
         return replace(reading, seconds=spent.evaluation_seconds, tokens=spent.tokens, usd=spent.usd)
 
     def _observe(self, tree: str, split: str, seed: int, reading: Reading) -> None:

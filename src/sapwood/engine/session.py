@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sapwood.agents.skills.skill_set import Shelf
+from sapwood.agents.skills.skill_set import SkillSet
 from sapwood.agents.team import Team
-from sapwood.engine.budget_guard import Meter
+from sapwood.engine.budget_guard import BudgetGuard
 from sapwood.engine.journal import Journal
 from sapwood.engine.scorer import Scorer
 from sapwood.execution.compute.machines import Machines
 from sapwood.execution.git import Repository
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.pool import Pool
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.policies import make_policy
@@ -22,7 +22,7 @@ from sapwood.search.policy import Policy
 from sapwood.search.tree import Node, Tree
 from sapwood.store.state import COMPARED, RunState
 from sapwood.task.schema import Task
-from sapwood.text import line
+from sapwood.text import one_line
 
 # A typical trial, and the most of a time budget that is kept back for it and for the final measurement.
 TRIAL_LOOKS = 6
@@ -42,9 +42,9 @@ class Session:
     pool: Pool
     machines: Machines
     scorer: Scorer
-    meter: Meter
+    budget_guard: BudgetGuard
     team: Team
-    skills: Shelf
+    skills: SkillSet
     # The executor's latest failures, for as long as they are all alike.
     breakdowns: list[str] = field(default_factory=list)
     _deadlines: set[asyncio.Timeout] = field(default_factory=set)
@@ -67,7 +67,7 @@ class Session:
 
     @property
     def repository(self) -> Repository:
-        return self.pool.site.repository
+        return self.pool.settings.repository
 
     def seconds_left(self) -> float | None:
         limit = self.state.ledger.limits.time
@@ -102,25 +102,25 @@ class Session:
                 deadline.reschedule(asyncio.get_running_loop().time() + left)
 
     async def commit(self, tree: str, parent: str, node: Node) -> str:
-        message = f"{line(node.hypothesis, 72)}\n\n{line(node.hypothesis, 2000)}\n\nSapwood-Node: {node.id}"
-        return await off_loop(lambda: self.repository.commit(tree, parent, message, keep_under=self.state.id))
+        message = f"{one_line(node.hypothesis, 72)}\n\n{one_line(node.hypothesis, 2000)}\n\nSapwood-Node: {node.id}"
+        return await in_thread(lambda: self.repository.commit(tree, parent, message, keep_under=self.state.id))
 
     async def on_trunk(self, node: Node) -> str | None:
         """The trunk with this node's change grafted onto it, or None on a conflict."""
         assert node.commit
         repository, trunk, change = self.repository, self.state.trunk, node.commit
-        fork = trunk if node.start == trunk else await off_loop(lambda: repository.merge_base(trunk, change))
+        fork = trunk if node.start == trunk else await in_thread(lambda: repository.merge_base(trunk, change))
         if fork == trunk:
             return change
-        tree = await off_loop(lambda: repository.graft(fork, change, trunk))
-        return tree and (trunk if tree == repository.tree_of(trunk) else await self.commit(tree, trunk, node))
+        tree = await in_thread(lambda: repository.graft(fork, change, trunk))
+        return tree and (trunk if tree == repository.git_tree_of(trunk) else await self.commit(tree, trunk, node))
 
     async def move_branch(self) -> None:
         """Point the branch at the trunk. One that the user has checked out or added to is theirs now."""
         state, repository = self.state, self.repository
         self.journal.record.commit()
         if state.id.startswith(COMPARED):
-            await off_loop(lambda: repository.point(f"refs/{state.branch}", state.trunk))
+            await in_thread(lambda: repository.point(f"refs/{state.branch}", state.trunk))
             return
 
         # Git can't have both a branch `sapwood` and one under `sapwood/`.
@@ -135,7 +135,7 @@ class Session:
             repository.point(f"refs/heads/{branch}", trunk)
             return True
 
-        while not await off_loop(lambda: move(state.branch, state.trunk)):
+        while not await in_thread(lambda: move(state.branch, state.trunk)):
             self.journal.emit("rebranched", branch=f"{state.branch}-next")
 
     def _keeping(self, left: float | None, looks: int, split: str, share: float) -> float | None:

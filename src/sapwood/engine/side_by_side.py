@@ -31,7 +31,7 @@ async def compare(
 
     async def on_one_machine() -> tuple[T, Scores]:
         # Each machine has its own seeds, so that no stored score from another is taken for one side.
-        seeds = f"{label}{session.machines.place()}/{session.repository.tree_of(candidate)}"
+        seeds = f"{label}{session.machines.place()}/{session.repository.git_tree_of(candidate)}"
         # One turn for the whole comparison, or each look would wait for the workers to drain.
         async with session.machines.alone() if session.scorer.timed else nullcontext():
             return await _take_looks(session, node, plan, split, trunk, candidate, seeds)

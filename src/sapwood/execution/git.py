@@ -107,7 +107,7 @@ class Repository:
     def resolve(self, ref: str) -> str | None:
         return self.text("rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}", ok=(0, 1)) or None
 
-    def tree_of(self, commit: str) -> str:
+    def git_tree_of(self, commit: str) -> str:
         if commit not in self._trees:
             self._trees[commit] = self.text("rev-parse", f"{commit}^{{tree}}")
         return self._trees[commit]
@@ -205,7 +205,7 @@ class Repository:
         done = set(self.changed(start, change)).difference(self.changed(onto, change))
         patch = self.patch(start, change, "--binary", "--full-index", *(f":(exclude,literal){path}" for path in done))
         if not patch:
-            return self.tree_of(onto)
+            return self.git_tree_of(onto)
         with self.scratch_index(onto) as index:
             try:
                 merge = ("apply", "--cached", "--3way", "--whitespace=nowarn")
@@ -232,12 +232,12 @@ class Repository:
                 few = ("restore", f"--source={commit}", "--pathspec-from-file=-", "--pathspec-file-nul")
                 self.run(*few, stdin=path_list(f":(literal){path}" for path in paths), index=index, work_tree=work_tree)
 
-    def tree_with(
+    def git_tree_with(
         self, commit: str | None, paths: Collection[str], *, gone: Collection[str] = (), work_tree: Path | None = None
     ) -> str:
         """The commit's tree without `gone`, and with `paths` as they are in `work_tree`, or else in the checkout."""
         if commit and not paths and not gone:
-            return self.tree_of(commit)
+            return self.git_tree_of(commit)
         files = {path: (work_tree or self.root) / path for path in paths}
         # With core.fileMode off, git would overlook that a script has been made executable.
         scripts = [path for path, file in files.items() if not file.is_symlink() and is_program(file)]
@@ -247,7 +247,7 @@ class Repository:
             self._update(index, work_tree, scripts, "--chmod=+x")
             return self.text("write-tree", index=index)
 
-    def tree_with_entries(self, commit: str, entries: Iterable[str], *, gone: Iterable[str] = ()) -> str:
+    def git_tree_with_entries(self, commit: str, entries: Iterable[str], *, gone: Iterable[str] = ()) -> str:
         """The commit's tree without `gone`, and with these `entries` from another."""
         with self.scratch_index(commit) as index:
             self.run("update-index", "--force-remove", "-z", "--stdin", stdin=path_list(gone), index=index)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sapwood.execution.output import lines_of, text_of
-from sapwood.text import line, number, some
+from sapwood.text import list_some, number, one_line
 
 NUMBER = r"[-+−]?(?:(?:\d+(?:_\d{3})*(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?|none|null)\b)"
 UNIT = r"%|(?:[nuµμm]?s|sec(?:ond)?s?|min(?:ute)?s?|h(?:our)?s?|[kmgt]i?b?)\b(?![ \t]*[:=])"
@@ -138,7 +138,7 @@ def _no_score(metric: str, stdout: bytes) -> ScoreError:
         )
     message = f"it printed no value for {metric!r}"
     if names := _metric_names(stdout):
-        message += f"; the metrics that it printed are: {some(names, 20)}"
+        message += f"; the metrics that it printed are: {list_some(names, 20)}"
     return ScoreError(message)
 
 
@@ -168,7 +168,7 @@ def _match(metric: str, form: Form, expected: Form, mentions: _Tally) -> None:
         )
     if expected.once and not form.once:
         values = ", ".join(
-            number(each) if type(each) is float else line(str(each), 40) for each in mentions.first_values
+            number(each) if type(each) is float else one_line(str(each), 40) for each in mentions.first_values
         )
         if mentions.count > VALUES_QUOTED:
             values += f" and {mentions.count - VALUES_QUOTED:,} more"
@@ -253,11 +253,11 @@ def _written(metric: str, result: str) -> _Mention:
     if record is None:
         if bare := BARE.fullmatch(result.strip()):
             return _mention(bare, "file")
-        raise ScoreError(f"what it wrote to SAPWOOD_RESULT is not a JSON object: {line(result, 80)!r}")
+        raise ScoreError(f"what it wrote to SAPWOOD_RESULT is not a JSON object: {one_line(result, 80)!r}")
     if mentions := _in_record(metric, record, "file"):
         return mentions[0]
     keys = _numbers_in(record) or list(record)
-    raise ScoreError(f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {some(keys, 20)}")
+    raise ScoreError(f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {list_some(keys, 20)}")
 
 
 def _in_record(metric: str, record: dict[str, Any], channel: Channel) -> list[_Mention]:
@@ -281,7 +281,7 @@ def _mention(match: re.Match[str], channel: Channel, record: dict[str, Any] | No
 def _finite(value: Any, name: str) -> float:
     # Squares of scores must stay finite too, for the gate's variances.
     if type(value) not in (int, float) or not abs(value) < 1e150:
-        raise ScoreError(f"its {name} is {line(str(value), 40)}, which is not a finite number")
+        raise ScoreError(f"its {name} is {one_line(str(value), 40)}, which is not a finite number")
     return float(value)
 
 

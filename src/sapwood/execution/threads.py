@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def off_loop(work: Callable[[], T]) -> T:
+async def in_thread(work: Callable[[], T]) -> T:
     """Run blocking work in a thread. A cancelled caller waits for it, so no file is touched behind its back."""
     task = asyncio.ensure_future(asyncio.to_thread(work))
     try:

@@ -21,10 +21,10 @@ from pydantic_ai.tools import ToolDefinition
 from sapwood.errors import OutageError
 from sapwood.models.conversation import Conversation, Message, context_of, offered, size
 from sapwood.models.providers import Endpoint
-from sapwood.models.usage import Account, Books
+from sapwood.models.usage import Account, UsageLog
 from sapwood.search.budget import CHARACTERS_PER_TOKEN, Spend
 from sapwood.task.secrets import Secrets
-from sapwood.text import line
+from sapwood.text import one_line
 
 # Every request pays for the whole conversation again, so it is compacted well before the window is full.
 CONTEXT_CHARACTERS = 120_000
@@ -40,15 +40,17 @@ class NoToolsError(Exception):
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, books: Books, secrets: Secrets) -> None:
+    def __init__(self, endpoint: Endpoint, usage_log: UsageLog, secrets: Secrets) -> None:
         self.endpoint = endpoint
-        self.books = books
+        self.usage_log = usage_log
         self._secrets = secrets
         self._has_answered = False
         # The smallest limit on a reply that the server has refused, as beyond its model.
         self._refused_limit = math.inf
         window = endpoint.model.context_window
-        learned = (re.fullmatch(rf"{re.escape(endpoint.label)} takes (\d+) characters", fact) for fact in books.facts)
+        learned = (
+            re.fullmatch(rf"{re.escape(endpoint.label)} takes (\d+) characters", fact) for fact in usage_log.facts
+        )
         rooms = [int(found[1]) for found in learned if found] + [CONTEXT_CHARACTERS]
         self.room = min(*rooms, int(window * 0.6 * CHARACTERS_PER_TOKEN) if window else CONTEXT_CHARACTERS)
 
@@ -57,11 +59,11 @@ class Client:
         return self.endpoint.provider != "local" and not self.knows("cannot call tools")
 
     def knows(self, fact: str) -> bool:
-        return f"{self.endpoint.label} {fact}" in self.books.facts
+        return f"{self.endpoint.label} {fact}" in self.usage_log.facts
 
     def learn(self, fact: str) -> None:
         if not self.knows(fact):
-            self.books.learn(f"{self.endpoint.label} {fact}")
+            self.usage_log.learn(f"{self.endpoint.label} {fact}")
 
     def give_up_tools(self) -> None:
         """Raise `NoToolsError`, unless the model has already shown that it can call them."""
@@ -86,7 +88,7 @@ class Client:
             try:
                 return await self._send(conversation, tools or [], constrained, max_tokens)
             except (faults.AgentRunError, faults.UserError, ValueError) as error:
-                said = self._secrets.redact(line(str(getattr(error, "body", None) or error), 400))
+                said = self._secrets.redact(one_line(str(getattr(error, "body", None) or error), 400))
                 status = getattr(error, "status_code", None)
                 if isinstance(error, faults.ModelContextWindowExceededError) or (
                     status in (400, 413) and TOO_LONG.search(said)
@@ -124,7 +126,7 @@ class Client:
         pause = getattr(error, "retry_after", None)
         if pause is None:
             pause = min(60, 0.25 * 2**failures) * random.uniform(0.75, 1)
-        self.books.note(f"{self.endpoint.label}: {line(what, 120)}; trying again in {min(pause, 300):.0f} s")
+        self.usage_log.note(f"{self.endpoint.label}: {one_line(what, 120)}; trying again in {min(pause, 300):.0f} s")
         await asyncio.sleep(min(pause, 300))
 
     def _outage(self, what: str) -> OutageError:
@@ -150,7 +152,7 @@ class Client:
         if limit and self.endpoint.on_this_machine:
             settings["max_tokens"] = limit
         sent = size(context) + sum(len(json.dumps(tool.parameters_json_schema)) + 100 for tool in tools)
-        quote = self.endpoint.tariff.quote(sent, settings.get("max_tokens"))
+        quote = self.endpoint.prices.quote(sent, settings.get("max_tokens"))
         request = partial(self._request, conversation.account, _to_native(context), parameters, sent)
         async with conversation.account.admit(quote) as affordable:
             if affordable and affordable <= self._refused_limit / 2:
@@ -184,9 +186,9 @@ class Client:
         sent: int,
         settings: ModelSettings,
     ) -> native.ModelResponse:
-        tariff = self.endpoint.tariff
-        async with self.books.computing() if self.endpoint.on_this_machine else nullcontext():
-            reservation = account.reserve(tariff.estimate(sent))
+        prices = self.endpoint.prices
+        async with self.usage_log.computing() if self.endpoint.on_this_machine else nullcontext():
+            reservation = account.reserve(prices.estimate(sent))
             try:
                 response = await model_request(
                     self.endpoint.model,
@@ -202,9 +204,9 @@ class Client:
                 raise
         self._has_answered = True
         if response.usage.input_tokens or response.usage.output_tokens:
-            account.settle(reservation, tariff.spend(response.usage))
+            account.settle(reservation, prices.spend(response.usage))
         else:
-            account.settle(reservation, tariff.estimate(sent, len(_said(response))))
+            account.settle(reservation, prices.estimate(sent, len(_said(response))))
         return response
 
     def _record(

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from sapwood.models.usage import Account
-from sapwood.text import line
+from sapwood.text import one_line
 
 Message = dict[str, Any]
 # The system text and the brief, which are always sent.
@@ -76,12 +76,12 @@ class Conversation:
 
 def _notes(message: Message) -> list[str]:
     if "round" in message:
-        return [f"result: {line(message['content'], 200)}"]
+        return [f"result: {one_line(message['content'], 200)}"]
     if message["role"] != "assistant":
         return []
     calls = (call["function"] for call in message.get("tool_calls", ()))
-    thought = [f"you said: {line(message['content'], 400)}"] if message["content"] else []
-    return thought + [f"you called {call['name']} {line(call['arguments'], 140)}" for call in calls]
+    thought = [f"you said: {one_line(message['content'], 400)}"] if message["content"] else []
+    return thought + [f"you called {call['name']} {one_line(call['arguments'], 140)}" for call in calls]
 
 
 def last_object(text: str) -> dict[str, Any] | None:

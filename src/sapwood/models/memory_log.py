@@ -12,7 +12,7 @@ from sapwood.search.budget import Ledger, Limits, Spend
 ROLE = "assistant"
 
 
-class Notepad:
+class MemoryUsageLog:
     def __init__(self, note: Callable[[str], None], limits: Limits | None = None) -> None:
         self.facts: set[str] = set()
         self.ledger = Ledger(limits or Limits())
@@ -20,7 +20,7 @@ class Notepad:
         self._reserved: list[Spend] = []
         self._allowance = Allowance(lambda _: {name: self.ledger.left(name) for name in RESOURCES}, workers=1)
 
-    def open(self, role: str, node: str, name: str | None = None) -> "Notepad":
+    def open(self, role: str, node: str, name: str | None = None) -> "MemoryUsageLog":
         return self
 
     def learn(self, fact: str) -> None:

@@ -13,7 +13,7 @@ SAMPLE_REPLY = 1_000
 
 
 @dataclass(frozen=True)
-class Tariff:
+class Prices:
     """The user's own price, or else the provider's list price. A server that is no provider has none."""
 
     price: Price | None

@@ -11,7 +11,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from sapwood.errors import OutageError, UsageError
-from sapwood.models.prices import Tariff
+from sapwood.models.prices import Prices
 from sapwood.task.load import PROVIDERS
 from sapwood.task.schema import Price, Role
 from sapwood.task.secrets import Secrets, is_subscription_token
@@ -34,7 +34,7 @@ class Endpoint:
     provider: str
     key_name: str
     on_this_machine: bool
-    tariff: Tariff
+    prices: Prices
 
     async def greet(self, secrets: Secrets) -> None:
         settings = ModelSettings(max_tokens=16, max_retries=0, request_timeout=120)
@@ -44,7 +44,7 @@ class Endpoint:
             raise OutageError(secrets.redact(f"The model {self.label} does not answer: {error}")) from None
 
     def dollars(self, sent: int, received: int) -> float | None:
-        return self.tariff.dollars(sent, received)
+        return self.prices.dollars(sent, received)
 
 
 def connect(role: Role, seed: int) -> Endpoint:
@@ -53,8 +53,8 @@ def connect(role: Role, seed: int) -> Endpoint:
     if provider == "local":
         from sapwood.models.local import DEFAULT_MODEL, local_model
 
-        tariff = Tariff(role.price or Price(input=0, output=0), "", name)
-        return Endpoint(local_model(name or DEFAULT_MODEL, seed), role.model, provider, "", True, tariff)
+        prices = Prices(role.price or Price(input=0, output=0), "", name)
+        return Endpoint(local_model(name or DEFAULT_MODEL, seed), role.model, provider, "", True, prices)
     if provider not in PROVIDERS and role.base_url:
         provider, name = "", role.model
     elif provider not in PROVIDERS or not name:
@@ -78,7 +78,7 @@ def connect(role: Role, seed: int) -> Endpoint:
     if is_subscription_token(key):
         raise UsageError(f"{key_name} holds a subscription's token, which Sapwood may not pass on. Use an API key.")
     model = _model(provider, name, url, key or "none", nearby=nearby)
-    return Endpoint(model, role.model, provider, key_name, nearby, Tariff(role.price, provider, name))
+    return Endpoint(model, role.model, provider, key_name, nearby, Prices(role.price, provider, name))
 
 
 def _model(provider: str, name: str, url: str | None, key: str, *, nearby: bool) -> Model:

@@ -33,7 +33,7 @@ class Account(Protocol):
     def settle(self, reservation: int, actual: Spend) -> None: ...
 
 
-class Books(Protocol):
+class UsageLog(Protocol):
     # What the agents have found out about their models, kept across a resume.
     facts: set[str]
 

@@ -50,7 +50,7 @@ class Node:
         return 0 if self.parent is None else self.id.count(".") + 1
 
     @property
-    def direction(self) -> str:
+    def approach(self) -> str:
         """The id of the root's child that this node descends from."""
         return self.id.partition(".")[0]
 
@@ -66,7 +66,7 @@ class Node:
 
 
 @dataclass(slots=True)
-class Direction:
+class Approach:
     """A child of the root, and the finished attempts at or below it."""
 
     id: str
@@ -86,7 +86,7 @@ class Tree:
         self.running: dict[str, Node] = {}
         self.finished: list[Node] = []
         self.merged: list[Node] = []
-        self.directions: dict[str, Direction] = {}
+        self.approaches: dict[str, Approach] = {}
         # The node whose commit is the best admitted one.
         self.trunk = self.root
         # What the user has told the agents during the run.
@@ -118,10 +118,10 @@ class Tree:
             self.running[node.id] = node
         elif was_running:
             self.finished.append(node)
-            direction = self.directions.setdefault(node.direction, Direction(node.direction))
-            direction.finished.append(node)
-            direction.merges += status == "merged"
-            direction.latest = len(self.finished)
+            approach = self.approaches.setdefault(node.approach, Approach(node.approach))
+            approach.finished.append(node)
+            approach.merges += status == "merged"
+            approach.latest = len(self.finished)
         if status == "merged":
             self.merged.append(node)
             self.trunk = node

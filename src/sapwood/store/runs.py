@@ -15,7 +15,7 @@ from pathlib import Path
 from sapwood.errors import UsageError
 from sapwood.store.record import FILE, Json, Record
 from sapwood.store.state import COMPARED, RunState, fold
-from sapwood.text import some
+from sapwood.text import list_some
 
 STATE_FOLDER = ".sapwood"
 # How the names of temporary folders begin: any command's, and those that mark a live comparison or collection.
@@ -112,7 +112,7 @@ def pick(name: str, ids: list[str]) -> str:
     matches = [each for each in ids if start and each.startswith(start)]
     if len(matches) != 1:
         what = "Several runs begin with" if matches else "There is no run"
-        raise UsageError(f"{what} {name!r}. The latest are: {some((matches or ids)[::-1]) or 'none'}.")
+        raise UsageError(f"{what} {name!r}. The latest are: {list_some((matches or ids)[::-1]) or 'none'}.")
     return matches[0]
 
 

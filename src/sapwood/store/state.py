@@ -68,7 +68,7 @@ class RunState:
     tree: Tree
     ledger: Ledger
     trunk: str
-    trunk_tree: str
+    trunk_git_tree: str
     branch: str
     state: str = "running"
     stop_reason: str | None = None
@@ -191,7 +191,7 @@ class RunState:
         if status == "merged":
             assert judged.commit and candidate_tree
             self._on_challenged(node, judged.commit, candidate_tree)
-            self.trunk, self.trunk_tree = judged.commit, candidate_tree
+            self.trunk, self.trunk_git_tree = judged.commit, candidate_tree
             self.result, self.since_merge = None, 0
             # A new trunk is new ground for ideas.
             for each in self.tree.path(judged):
@@ -299,7 +299,7 @@ def _fold(record: Record) -> RunState:
         tree=tree,
         ledger=ledger,
         trunk=created["baseline"],
-        trunk_tree=created["baseline_tree"],
+        trunk_git_tree=created["baseline_tree"],
         branch=f"sapwood/{created['id']}" + "/best" * created["id"].startswith(COMPARED),
     )
     for _, seconds, kind, data in events:

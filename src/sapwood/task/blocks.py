@@ -3,7 +3,7 @@
 import re
 from itertools import zip_longest
 
-from sapwood.text import line
+from sapwood.text import one_line
 
 # After any language's comment sign. A sentence that merely mentions a marker is not one.
 MARKER = re.compile(rb"(?:^|#|//)\W{0,200}EVOLVE-BLOCK-(START|END)")
@@ -17,7 +17,7 @@ def violation(old: bytes, new: bytes | None) -> str | None:
         return "it was deleted, but only the lines inside its EVOLVE-BLOCK markers may change"
     for before, after in zip_longest(_outside(old), _outside(new)):
         if before != after:
-            first = line((before or after or b"").decode(errors="replace"), 80)
+            first = one_line((before or after or b"").decode(errors="replace"), 80)
             return f"it changed outside its EVOLVE-BLOCK markers, first at {first!r}"
     return None
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from sapwood.agents.team import Casting
+from sapwood.agents.team import TeamFactory
 from sapwood.commands.compare.plan import Cell, seeded_cell
 from sapwood.commands.compare.runner import advance
 from sapwood.errors import UsageError
@@ -24,7 +24,7 @@ from sapwood.store.record import Json
 from sapwood.store.runs import Runs, StoredRun, batch
 from sapwood.store.state import RunState
 from sapwood.task.schema import BudgetSection, ResearchSection, Role
-from sapwood.text import line, number
+from sapwood.text import number, one_line
 
 RESULT = "episode.json"
 POLL_SECONDS = 0.1
@@ -53,7 +53,7 @@ def as_episode(project: Project, reviewer: Role, each: BudgetSection, total: Bud
     sections = {"search": task.search.model_copy(update=alone), "research": ResearchSection(), "budget": each}
     task = task.model_copy(update=roles | sections)
     for budget in (each, total):
-        Casting(task.model_copy(update={"budget": budget}))
+        TeamFactory(task.model_copy(update={"budget": budget}))
     return replace(project, task=task)
 
 
@@ -165,7 +165,7 @@ class Collection:
                 self._tell(f"  {title}: {data['message']}")
 
         row = episode.row
-        title = f"{row['environment']}, {line(row['model'], 40)}, seed {row['seed']}"
+        title = f"{row['environment']}, {one_line(row['model'], 40)}, seed {row['seed']}"
         if self._must_stop():
             return
         try:

@@ -9,7 +9,7 @@ from sapwood.store import activity
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
 from sapwood.store.state import RunState
-from sapwood.text import count, some
+from sapwood.text import count, list_some
 
 MAX_DOUBTS = 3
 
@@ -31,7 +31,7 @@ def summary(run: StoredRun) -> Json:
         "metric": state.task["metric"],
         "direction": state.task["direction"],
         "baseline": _scores(run, state.baseline, state.baseline_tree, result.get("baseline")),
-        "best": _scores(run, state.trunk, state.trunk_tree, result.get("best")) | {"node": state.tree.trunk.id},
+        "best": _scores(run, state.trunk, state.trunk_git_tree, result.get("best")) | {"node": state.tree.trunk.id},
         "gain": gain and {**gain, "split": split},
         "held_out": split != "dev",
         "consulted": consulted,
@@ -155,12 +155,13 @@ def _notes(state: RunState, split: str, consulted: Json) -> list[str]:
     notes += _doubts(state)
     if changed := (state.result or {}).get("changed_since"):
         notes.append(
-            f"Ignored files changed in your checkout meanwhile ({some(changed, 4)}). The run held them as they were "
+            f"Ignored files changed in your checkout meanwhile ({list_some(changed, 4)}). The run "
+            "held them as they were "
             "at its start. `sapwood resume` measures the result on the new ones."
         )
     if state.changed_data and not state.scores_outdated:
         notes.append(
-            f"Ignored files changed during the run ({some(state.changed_data, 4)}), so the baseline and the trunk "
+            f"Ignored files changed during the run ({list_some(state.changed_data, 4)}), so the baseline and the trunk "
             "were measured afresh. Attempts that had ended keep their earlier scores."
         )
     if split == "dev":
@@ -192,7 +193,8 @@ def _doubts(state: RunState) -> list[str]:
     ]
     if refused := [node for node, attempt in state.attempts.items() if attempt.saving_refused]:
         notes.append(
-            f"Refused as suspicious, since the time saved did not show in the process's own time: {some(refused)}. If "
+            f"Refused as suspicious, since the time saved did not show in "
+            f"the process's own time: {list_some(refused)}. If "
             "your evaluator repeats for a fixed time, or leaves compiling off its clock, set gate.process_time = false."
         )
     return notes

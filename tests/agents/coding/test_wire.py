@@ -4,7 +4,7 @@ import pytest
 from pydantic_ai.usage import RequestUsage
 
 from sapwood.agents.coding.wire import Messages, Responses
-from sapwood.models.prices import Tariff
+from sapwood.models.prices import Prices
 
 MILLION = 10**6
 
@@ -13,19 +13,19 @@ MILLION = 10**6
 def test_a_cache_write_at_anthropic_costs_by_how_long_it_is_kept(kept, premium):
     usage = {"cache_creation_input_tokens": 1000, "cache_creation": {f"ephemeral_{kept}_input_tokens": 1000}}
     answer = Messages().answer([{"type": "message_start", "message": {"usage": usage}}])
-    spend = Tariff(None, "anthropic", "claude-sonnet-4-5").spend(answer.usage)
+    spend = Prices(None, "anthropic", "claude-sonnet-4-5").spend(answer.usage)
     assert (spend.tokens, spend.usd) == (1000, pytest.approx(1000 * 3 * premium / MILLION))
 
 
 def test_a_cache_write_at_openai_costs_more_than_plain_input():
     usage = {"input_tokens": 1000, "output_tokens": 0, "input_tokens_details": {"cache_write_tokens": 1000}}
     answer = Responses().answer([{"type": "response.completed", "response": {"usage": usage}}])
-    tariff = Tariff(None, "openai", "gpt-5.6")
+    tariff = Prices(None, "openai", "gpt-5.6")
     assert tariff.spend(answer.usage).usd == pytest.approx(1.25 * tariff.dollars(1000, 0))
 
 
 def test_usage_that_does_not_add_up_is_still_priced():
-    tariff = Tariff(None, "openai", "gpt-5")
+    tariff = Prices(None, "openai", "gpt-5")
     assert tariff.spend(RequestUsage(input_tokens=10, cache_read_tokens=100)).usd == tariff.dollars(10, 0) > 0
 
 

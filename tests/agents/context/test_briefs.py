@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.workload import LESSON, prose
 from sapwood.agents.context import briefs
-from sapwood.agents.interfaces import Agenda
+from sapwood.agents.interfaces import CoordinatorRequest
 from sapwood.search.tree import Tree
 from sapwood.task.load import build_task
 
@@ -32,11 +32,14 @@ def grown(size, planted, status, varied):
 def test_an_early_lesson_outlives_a_thousand_nodes_in_a_bounded_view(planted, status, varied):
     tree, teacher = grown(1000, planted, status, varied)
     last = tree.finished[-1]
-    for agenda in (Agenda(tree, None, (last,), last, 3), Agenda(tree, None, tuple(tree.finished[-4:]), tree.root, 3)):
+    for agenda in (
+        CoordinatorRequest(tree, None, (last,), last, 3),
+        CoordinatorRequest(tree, None, tuple(tree.finished[-4:]), tree.root, 3),
+    ):
         view = briefs.tree_view(TASK, agenda)
         assert LESSON in view and len(view) <= 12_000
         assert last.summary[:100] in view
-    brief = briefs.assignment(TASK, tree, tree.add(tree[teacher.direction], "Something else"))
+    brief = briefs.assignment(TASK, tree, tree.add(tree[teacher.approach], "Something else"))
     assert LESSON in brief and len(brief) <= 5_000
 
 
@@ -46,7 +49,7 @@ def test_the_view_lists_the_directions_that_paid_and_the_newest():
     for parent, status in (*attempts, ("7", "merged"), ("9", "done")):
         tree.move(node := tree.add(tree[parent], "An idea"), "running")
         tree.move(node, status)
-    view = briefs.tree_view(TASK, Agenda(tree, None, (), tree.root, 3))
+    view = briefs.tree_view(TASK, CoordinatorRequest(tree, None, (), tree.root, 3))
     *listed, more = view.partition("## Directions\n")[2].partition("\n\n")[0].splitlines()
     assert [int(text.split()[1]) for text in listed] == [1, 2, 3, 4, 7, 9, 17, 18, 19, 20]
     assert (listed[4], more) == ("- 7 [2 tried, 2 merged] An idea", "(10 more)")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sapwood.agents.skills.origin import Marks, file_marks
 from sapwood.agents.skills.reading import GENERAL, bundled_files, find_skills, read_skill
 from sapwood.agents.skills.retrieval import choose, hidden_by, shelf_of
-from sapwood.agents.skills.skill_set import ROOM, SMALL_ROOM, Shelf, Shelved
+from sapwood.agents.skills.skill_set import ROOM, SMALL_ROOM, HeldSkill, SkillSet
 from sapwood.models.errors import RefusedError
 from sapwood.task.files import FileRules
 from sapwood.task.load import build_task
@@ -110,7 +110,7 @@ def test_a_skill_for_use_on_request_is_chosen_only_by_name(tmp_path):
 @pytest.mark.parametrize("name", [SPEED, LEARNING, SEARCH])
 def test_a_general_skill_fits_a_brief_whole_and_gives_a_small_model_whole_lines(name):
     skill = read_skill(GENERAL / name, "general")
-    shelf = Shelf([Shelved(skill.name, skill.description, {"SKILL.md": skill.body})])
+    shelf = SkillSet([HeldSkill(skill.name, skill.description, {"SKILL.md": skill.body})])
     assert skill.name == name and skill.body in shelf.brief()
     points = [text for text in shelf.brief(SMALL_ROOM, can_read=False).splitlines() if text.startswith("-")]
     assert len(points) >= 2 and points == skill.body.splitlines()[: len(points)]
@@ -125,16 +125,16 @@ def test_a_general_skill_fits_a_brief_whole_and_gives_a_small_model_whole_lines(
 def test_a_brief_keeps_to_its_room_and_always_has_the_best_skill(bodies, times, kind):
     room, can_read = kind
     texts = [piece * count * times for count, piece in bodies]
-    skills = [Shelved(f"{n}{'n' * times}", "d " * 500, {"SKILL.md": text}) for n, text in enumerate(texts)]
-    brief = Shelf(skills).brief(room, can_read=can_read)
+    skills = [HeldSkill(f"{n}{'n' * times}", "d " * 500, {"SKILL.md": text}) for n, text in enumerate(texts)]
+    brief = SkillSet(skills).brief(room, can_read=can_read)
     assert len(brief) <= room and brief.count("```") % 2 == 0
     assert f"### {skills[0].name}\n{texts[0][:1]}" in brief if skills else brief == ""
     assert can_read or "skill:" not in brief
 
 
 def test_what_does_not_fit_is_read_on_demand_and_nothing_else_is():
-    long = Shelved("long", "A long one.", {"SKILL.md": "A line.\n" * 900, "references/api.md": "The API."})
-    shelf = Shelf([long, Shelved("other", "Another.", {"SKILL.md": "Words. " * 900})])
+    long = HeldSkill("long", "A long one.", {"SKILL.md": "A line.\n" * 900, "references/api.md": "The API."})
+    shelf = SkillSet([long, HeldSkill("other", "Another.", {"SKILL.md": "Words. " * 900})])
     assert "[Read the rest in skill:long/SKILL.md]\n### skill:other/SKILL.md\nAnother.\n" in shelf.brief()
     assert shelf.read("skill:long/references/api.md") == "The API."
     assert shelf.read("skill:long/").split() == ["skill:long/SKILL.md", "skill:long/references/api.md"]

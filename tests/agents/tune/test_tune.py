@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sapwood.agents.interfaces import Agenda, Feedback
+from sapwood.agents.interfaces import CoordinatorRequest, Feedback
 from sapwood.agents.tune import TuneCoordinator, TuneExecutor, has_constants
 from sapwood.agents.tune.constants import Rank, numbers, scan
 from sapwood.agents.tune.steps import DOWN, UP, next_value
@@ -77,7 +77,7 @@ def new_tree():
 
 def think(tree, seed=0, **agenda):
     files = Folder({"model.py": tree.trunk.commit})
-    return asyncio.run(TuneCoordinator(seed).think(Agenda(tree, files, **agenda)))
+    return asyncio.run(TuneCoordinator(seed).think(CoordinatorRequest(tree, files, **agenda)))
 
 
 def add(tree, parent, idea):

@@ -11,19 +11,19 @@ import pytest
 from sapwood.execution.compute.choose import open_machines
 from sapwood.execution.compute.gpus import visible_gpus
 from sapwood.execution.compute.machines import Machines
-from sapwood.execution.sandbox import Jail
+from sapwood.execution.sandbox import Permissions
 from sapwood.task.schema import Task
 from testbed.project import EVALUATOR, TASK, Project, set_value, statuses
 
 
 class Echo:
-    async def run(self, command, jail, **_):
+    async def run(self, command, permissions, **_):
         await asyncio.sleep(0)
-        return jail.env.get("CUDA_VISIBLE_DEVICES")
+        return permissions.env.get("CUDA_VISIBLE_DEVICES")
 
 
 def seen(machines):
-    return machines.run("", Jail(None, None), timeout=1)
+    return machines.run("", Permissions(None, None), timeout=1)
 
 
 def soon(work):

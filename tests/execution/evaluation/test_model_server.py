@@ -11,7 +11,7 @@ import openai
 import pytest
 
 from sapwood.errors import OutageError
-from sapwood.execution.evaluation.model_server import Relay
+from sapwood.execution.evaluation.model_server import ModelServerAccess
 from sapwood.execution.sandbox import Outcome
 from sapwood.search.budget import Spend
 from sapwood.task.schema import Server as Settings
@@ -133,7 +133,9 @@ def through_relay(script, calls, stopped=None):
         return Outcome(0, b"", b"", 0, stopped)
 
     with Server(script) as server:
-        relay = Relay(Settings(base_url=f"{server.url}/v1", model="small"), spent.add, nullcontext, known_up=True)
+        relay = ModelServerAccess(
+            Settings(base_url=f"{server.url}/v1", model="small"), spent.add, nullcontext, known_up=True
+        )
         asyncio.run(relay.run(command, {}))
     return found[0], server.requests, spent
 

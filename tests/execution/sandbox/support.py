@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sapwood.execution.sandbox import Jail, choose_sandbox
+from sapwood.execution.sandbox import Permissions, choose_sandbox
 from sapwood.execution.sandbox.backends.bubblewrap import Bubblewrap
 
 # The older variants are what Ubuntu 24.04 offers: bubblewrap without overlays, and Landlock's fourth ABI.
@@ -52,13 +52,13 @@ class Bench:
         self.workspace = self.checkout / ".sapwood/workspaces/0"
         self.workspace.mkdir(parents=True)
 
-    def jail(self, **settings):
-        return Jail(**{"workspace": self.workspace, "checkout": self.checkout} | settings)
+    def permissions(self, **settings):
+        return Permissions(**{"workspace": self.workspace, "checkout": self.checkout} | settings)
 
     def run(self, command, timeout=60, stdin="", **settings):
-        jail = self.jail(**settings)
-        self.sandbox.prepare(jail)
-        return asyncio.run(self.sandbox.run(command, jail, timeout=timeout, stdin=stdin))
+        permissions = self.permissions(**settings)
+        self.sandbox.prepare(permissions)
+        return asyncio.run(self.sandbox.run(command, permissions, timeout=timeout, stdin=stdin))
 
     def output(self, command, **settings):
         outcome = self.run(command, **settings)

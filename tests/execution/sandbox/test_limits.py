@@ -35,12 +35,12 @@ time.sleep(60)
 """)
 HARNESS = """
 import asyncio, pathlib, signal, sys
-from sapwood.lab.sandbox import Jail, choose_sandbox
+from sapwood.execution.sandbox import Permissions, choose_sandbox
 backend, workspace, checkout, command = sys.argv[1:]
 signal.signal(signal.SIGINT, lambda *_: pathlib.Path(workspace, "interrupted").touch())
 async def main():
     sandbox = await choose_sandbox(backend, pathlib.Path(checkout))
-    jail = Jail(pathlib.Path(workspace), pathlib.Path(checkout))
+    jail = Permissions(pathlib.Path(workspace), pathlib.Path(checkout))
     sys.exit((await sandbox.run(command, jail, timeout=60)).code)
 asyncio.run(main())
 """
@@ -86,7 +86,7 @@ def test_a_time_out_ends_the_whole_tree_and_keeps_the_output(bench):
 @every
 def test_cancelling_ends_the_whole_tree(bench):
     async def cancel():
-        task = asyncio.create_task(bench.sandbox.run(f"{DAEMON}; sleep 60", bench.jail(), timeout=60))
+        task = asyncio.create_task(bench.sandbox.run(f"{DAEMON}; sleep 60", bench.permissions(), timeout=60))
         await asyncio.to_thread(wait_for, (bench.workspace / "started").exists)
         assert not daemon_is_gone(bench)
         task.cancel()
@@ -152,7 +152,7 @@ def test_a_private_folder_goes_however_it_was_left(bench):
 def test_commands_run_side_by_side(bench):
     async def meet():
         wait = "touch {0}.here; until [ $(ls *.here | wc -l) = 8 ]; do sleep 0.05; done; echo {0}"
-        runs = [bench.sandbox.run(wait.format(n), bench.jail(), timeout=30) for n in range(8)]
+        runs = [bench.sandbox.run(wait.format(n), bench.permissions(), timeout=30) for n in range(8)]
         return [int(outcome.stdout) for outcome in await asyncio.gather(*runs)]
 
     assert asyncio.run(meet()) == list(range(8))
@@ -162,10 +162,10 @@ def test_commands_run_side_by_side(bench):
 def test_a_harness_can_exit_while_a_command_runs(bench):
     script = """
 import asyncio, pathlib, sys
-from sapwood.lab.sandbox import Jail, choose_sandbox
+from sapwood.execution.sandbox import Permissions, choose_sandbox
 workspace, loop = pathlib.Path(sys.argv[1]), asyncio.new_event_loop()
 sandbox = loop.run_until_complete(choose_sandbox("none", workspace))
-task = loop.create_task(sandbox.run(sys.argv[2], Jail(workspace, workspace.parent), timeout=60))
+task = loop.create_task(sandbox.run(sys.argv[2], Permissions(workspace, workspace.parent), timeout=60))
 while not (workspace / "started").exists():
     loop.run_until_complete(asyncio.sleep(0.01))
 """

@@ -5,7 +5,7 @@ import select
 import socket
 from pathlib import Path
 
-from sapwood.execution.sandbox.supervisor_client import warden
+from sapwood.execution.sandbox.supervisor_client import supervisor
 from tests.execution.sandbox import support as support
 from tests.execution.sandbox.support import every, python, sealed
 
@@ -30,7 +30,7 @@ for trial in (lambda: socket.create_connection(other), lambda: socket.socket(typ
 async def serve(bench, handle, command, timeout=60):
     async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
         port = server.sockets[0].getsockname()[1]
-        return await bench.sandbox.run(command(port), bench.jail(port=port), timeout=timeout)
+        return await bench.sandbox.run(command(port), bench.permissions(port=port), timeout=timeout)
 
 
 @sealed
@@ -66,4 +66,4 @@ def test_a_pause_stops_the_whole_tree_and_its_clock(bench):
     outcome = asyncio.run(serve(bench, hold, command, timeout=2))
     assert (outcome.code, outcome.stopped) == (0, None)
     assert sizes[0] == sizes[1]
-    assert not list(Path(warden().root).glob("pause-*"))
+    assert not list(Path(supervisor().root).glob("pause-*"))

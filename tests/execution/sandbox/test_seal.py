@@ -202,11 +202,11 @@ def test_prepare_does_not_follow_a_link_that_a_command_left(bench, tmp_path):
 def test_a_link_left_since_prepare_leads_no_mount_astray(bench, tmp_path):
     plant(bench.checkout / "pkg/build/out")
     victim = plant(tmp_path / "victim/file").parent
-    jail = bench.jail(borrowed=("pkg/build",))
-    bench.sandbox.prepare(jail)
+    permissions = bench.permissions(borrowed=("pkg/build",))
+    bench.sandbox.prepare(permissions)
     (bench.workspace / "pkg").rename(bench.workspace / "old")
     (bench.workspace / "pkg").symlink_to(victim)
-    assert asyncio.run(bench.sandbox.run("true", jail, timeout=60)).code == 0
+    assert asyncio.run(bench.sandbox.run("true", permissions, timeout=60)).code == 0
     assert os.listdir(victim) == ["file"]
 
 

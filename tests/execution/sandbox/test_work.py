@@ -40,7 +40,7 @@ def test_a_command_sees_the_workspace_and_writable_folders_where_inside_says(ben
     for folder in folders:
         folder.mkdir(parents=True)
     settings = {"write": folders[:2], "cwd": "task"}
-    inside = [str(bench.sandbox.inside(bench.jail(**settings), folder)) for folder in folders]
+    inside = [str(bench.sandbox.inside(bench.permissions(**settings), folder)) for folder in folders]
     assert bench.output(f'for f in {shlex.join(inside)}; do echo 1 > "$f/r"; done; pwd -P', **settings) == inside[2]
     assert all((folder / "r").exists() for folder in folders)
     assert os.listdir(bench.workspace) == ["task"]
@@ -71,7 +71,7 @@ def test_writes_to_borrowed_paths_land_in_the_workspace_until_it_is_prepared_aga
     borrowed = ("build", "model.pt", "kept.csv", "huge")
     bench.output("printf a > build/app; printf b > model.pt; printf c > new; mv new huge", borrowed=borrowed)
     assert [(bench.workspace / path).read_text() for path in ("build/app", "model.pt", "huge")] == ["a", "b", "c"]
-    later = bench.sandbox.run("cat build/old build/app model.pt huge", bench.jail(borrowed=borrowed), timeout=60)
+    later = bench.sandbox.run("cat build/old build/app model.pt huge", bench.permissions(borrowed=borrowed), timeout=60)
     assert asyncio.run(later).stdout == "oldabc"
     copied = (bench.workspace / "kept.csv").stat().st_ctime_ns
     sizes = bench.output("ls build; stat -Lc %s model.pt huge", borrowed=borrowed)

@@ -11,7 +11,7 @@ import pytest
 from sapwood.engine.project import find_project
 from sapwood.execution import git
 from sapwood.execution.folder import discard, walk
-from sapwood.execution.workspace.preparation import open_site
+from sapwood.execution.workspace.preparation import prepare_workspaces
 from sapwood.execution.workspace.snapshot import ForbiddenChangeError, snapshot_of
 from sapwood.execution.workspace.workspace import Workspace
 from testbed.project import Project
@@ -30,8 +30,8 @@ EDITS = [
 
 def workspace_of(project):
     commit, scratch = project.git("rev-parse", "HEAD").strip(), project.root.parent / "scratch"
-    site = asyncio.run(open_site(find_project(project.root, None, {}), commit, scratch))
-    workspace = Workspace(site, scratch, held_out=False)
+    settings = asyncio.run(prepare_workspaces(find_project(project.root, None, {}), commit, scratch))
+    workspace = Workspace(settings, scratch, held_out=False)
     workspace.reset(commit)
     return workspace
 
@@ -55,7 +55,7 @@ def test_snapshots_and_resets_agree_with_git(tmp_path, monkeypatch, seed, most):
     project = Project(tmp_path, {"a/b/c": "1", "a/d": "2"}, files={"edit": None}, sandbox={"backend": "none"})
     (project.root / "empty").mkdir()
     workspace, draw = workspace_of(project), random.Random(seed)
-    repository, left = workspace.site.repository, {workspace.commit: contents(workspace.root)}
+    repository, left = workspace.settings.repository, {workspace.commit: contents(workspace.root)}
     for number in range(25):
         for _ in range(2):
             edits = (draw.choice(EDITS).format(path=f"'{draw.choice(PATHS)}'", number=number) for _ in range(3))
@@ -81,7 +81,7 @@ def test_only_a_real_change_to_a_fixed_file_is_refused_and_it_is_not_stored(tmp_
         snapshot_of(workspace)
     assert (refusal.value.paths, project.git("count-objects")) == (["data/dev/offset", "eval.py"], stored)
     workspace.put_back(refusal.value.paths)
-    assert snapshot_of(workspace) == (workspace.site.repository.tree_of(workspace.commit), [])
+    assert snapshot_of(workspace) == (workspace.settings.repository.git_tree_of(workspace.commit), [])
 
 
 @pytest.mark.parametrize("making", ["mkfifo .gitattributes", "echo '* text' > .gitattributes"])

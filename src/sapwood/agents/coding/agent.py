@@ -9,14 +9,23 @@ from sapwood.agents.coding.gateway import run_program
 from sapwood.agents.coding.programs import Program
 from sapwood.agents.coding.upstream import AllowanceSpentError, Upstream
 from sapwood.agents.context import briefs
-from sapwood.agents.interfaces import Agenda, Bench, Change, Desk, Printed, Report, Review, Thoughts
+from sapwood.agents.interfaces import (
+    AgentWorkspace,
+    AttemptWorkspace,
+    Change,
+    CommandOutput,
+    CoordinatorReply,
+    CoordinatorRequest,
+    Report,
+    Review,
+)
 from sapwood.agents.llm import coordinator
 from sapwood.agents.llm import reviewer as review
 from sapwood.agents.llm.executor import NO_ROUNDS, executor_brief, report_in
 from sapwood.errors import OutageError
 from sapwood.models.conversation import last_object
 from sapwood.models.tools import Tool
-from sapwood.models.usage import Books
+from sapwood.models.usage import UsageLog
 from sapwood.search.tree import ROOT, Tree
 from sapwood.task.schema import Task
 from sapwood.task.secrets import Secrets
@@ -32,10 +41,10 @@ result. You are stopped after {REQUESTS} turns without an evaluate. There is no 
 
 
 class CodingAgent:
-    def __init__(self, task: Task, program: Program, books: Books, secrets: Secrets) -> None:
-        self._task, self._program, self._books, self._secrets = task, program, books, secrets
+    def __init__(self, task: Task, program: Program, usage_log: UsageLog, secrets: Secrets) -> None:
+        self._task, self._program, self._usage_log, self._secrets = task, program, usage_log, secrets
 
-    async def attempt(self, bench: Bench) -> Report:
+    async def attempt(self, bench: AttemptWorkspace) -> Report:
         task, node, results = self._task, bench.node, ["Nothing has been evaluated yet."]
 
         async def evaluate() -> str:
@@ -67,7 +76,7 @@ class CodingAgent:
             return Report(ending)
         return Report(ending, failure=f"{ending} {printed.stderr.strip()[-600:]}", killed=printed.killed)
 
-    async def think(self, agenda: Agenda) -> Thoughts:
+    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
         about = agenda.reflect_on[-1] if agenda.reflect_on else agenda.parent
         tools = {name: tool for name, tool in coordinator.lookups(agenda, self._task).items() if name != "read"}
         usage = (f"- `{name} {' '.join(tool.required).upper()}`: {tool.description}" for name, tool in tools.items())
@@ -82,7 +91,7 @@ class CodingAgent:
             tools,
         )
 
-    async def review(self, desk: Desk, tree: Tree, change: Change) -> Review:
+    async def review(self, desk: AgentWorkspace, tree: Tree, change: Change) -> Review:
         async def ask(brief: str) -> Review:
             system, about = briefs.prompt("review"), change.nodes[-1].id
             return await self._ask(desk, "reviewer", about, system, brief, review.SCHEMA, review.review_in, {})
@@ -91,7 +100,7 @@ class CodingAgent:
 
     async def _ask(
         self,
-        desk: Desk,
+        desk: AgentWorkspace,
         role: str,
         about: str,
         system: str,
@@ -117,26 +126,26 @@ class CodingAgent:
 
     async def _run(
         self,
-        desk: Desk,
+        desk: AgentWorkspace,
         role: str,
         about: str,
         system: str,
         brief: str,
         tools: Mapping[str, Tool],
         allowance: Callable[[], tuple[int, int]] = lambda: (0, REQUESTS),
-    ) -> Printed:
+    ) -> CommandOutput:
         if desk.skills.skills and role != "reviewer":
             system = f"The shell command `read-skill PATH` prints a path that starts with skill:\n\n{system}"
             tools = {
                 **tools,
                 "read-skill": Tool("", lambda path: asyncio.to_thread(desk.skills.read, path), {"path": str}),
             }
-        account, in_dollars = self._books.open(role, about), self._task.budget.usd is not None
-        upstream = Upstream(self._program, account, self._books, self._secrets, allowance, needs_price=in_dollars)
+        account, in_dollars = self._usage_log.open(role, about), self._task.budget.usd is not None
+        upstream = Upstream(self._program, account, self._usage_log, self._secrets, allowance, needs_price=in_dollars)
         try:
             printed = await run_program(self._program, upstream, desk, tools, system, brief.strip())
         except AllowanceSpentError as stop:
-            printed = Printed("", "", 0, str(stop))
+            printed = CommandOutput("", "", 0, str(stop))
         if printed.trouble and upstream.trouble:
             said = clip((printed.stdout + printed.stderr[-1000:]).strip(), 1500)
             raise OutageError(f"{self._program.name} {printed.trouble}; {upstream.trouble}\n{said}")

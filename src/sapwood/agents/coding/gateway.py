@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 from sapwood.agents.coding.programs import Program
 from sapwood.agents.coding.upstream import Upstream
-from sapwood.agents.interfaces import Desk, Printed
-from sapwood.models.relay.server import Reply, Request, StandIn
+from sapwood.agents.interfaces import AgentWorkspace, CommandOutput
+from sapwood.models.relay.server import HttpReply, HttpRequest, ModelRelay
 from sapwood.models.tools import Tool, answer
 
 CALL_TOOL = """import http.client, os, sys
@@ -20,26 +20,26 @@ sys.stdout.buffer.write(line.getresponse().read())"""
 
 
 async def run_program(
-    program: Program, upstream: Upstream, desk: Desk, tools: Mapping[str, Tool], instructions: str, brief: str
-) -> Printed:
+    program: Program, upstream: Upstream, desk: AgentWorkspace, tools: Mapping[str, Tool], instructions: str, brief: str
+) -> CommandOutput:
     """What `upstream` or a tool raises ends the program."""
     one_at_a_time = asyncio.Lock()
 
-    async def respond(request: Request) -> Reply:
+    async def respond(request: HttpRequest) -> HttpReply:
         name = request.path[1:]
         if name not in tools and request.path != program.endpoint:
-            return Reply(404)
+            return HttpReply(404)
         async with one_at_a_time, desk.paused(gateway.port):
             try:
                 if name not in tools:
                     return await upstream.ask(request)
                 arguments = json.dumps(dict.fromkeys(tools[name].required, request.body.decode(errors="replace")))
                 text = await answer(tools, {"function": {"name": name, "arguments": arguments}})
-                return Reply(200, f"{text}\n".encode(errors="replace"))
+                return HttpReply(200, f"{text}\n".encode(errors="replace"))
             except Exception as error:
                 return await gateway.abort(error)
 
-    gateway = StandIn(respond)
+    gateway = ModelRelay(respond)
     launch, env = program.launch(gateway.url, gateway.dummy_key, instructions)
     command = "\n".join(
         ['mkdir ~/tools; PATH="$HOME/tools:$PATH"', *(_install(n, gateway.port) for n in tools), launch]

@@ -5,7 +5,7 @@ from heapq import nlargest
 from itertools import islice
 
 from sapwood.search.tree import Node, Tree
-from sapwood.text import likeness, line, words
+from sapwood.text import likeness, one_line, words
 
 LESSON_CHARACTERS = 650
 
@@ -38,7 +38,7 @@ def quote(nodes: Iterable[Node], room: int, quoted: list[Node]) -> list[str]:
         says = {word for word in words(lesson) if not word.isdigit()}
         if any(node is other or says <= words(lesson_of(other)) for other in quoted):
             continue
-        text = f"- {node.id} ({line(node.hypothesis, 70)}): {line(lesson, LESSON_CHARACTERS)}"
+        text = f"- {node.id} ({one_line(node.hypothesis, 70)}): {one_line(lesson, LESSON_CHARACTERS)}"
         if (room := room - len(text)) < 0:
             break
         lines.append(text)
@@ -46,9 +46,9 @@ def quote(nodes: Iterable[Node], room: int, quoted: list[Node]) -> list[str]:
     return lines
 
 
-def for_direction(tree: Tree, node: Node, room: int, quoted: list[Node]) -> list[str]:
+def for_approach(tree: Tree, node: Node, room: int, quoted: list[Node]) -> list[str]:
     """What someone working at `node` must know: its direction's first lessons, the closest, and the newest."""
-    here = direction.finished if (direction := tree.directions.get(node.direction)) else []
+    here = approach.finished if (approach := tree.approaches.get(node.approach)) else []
     # A bounded sample keeps a brief's cost flat. The coordinator's search covers the rest.
     everywhere = list(setbacks(tree, tree.finished[:100] + tree.finished[max(100, len(tree.finished) - 100) :]))
     lines = quote(founding(setbacks(tree, here)) or founding(everywhere), room * 2 // 3, quoted)

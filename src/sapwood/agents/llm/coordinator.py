@@ -3,7 +3,7 @@
 from typing import Any
 
 from sapwood.agents.context import briefs, lessons
-from sapwood.agents.interfaces import Agenda, Thoughts
+from sapwood.agents.interfaces import CoordinatorReply, CoordinatorRequest
 from sapwood.agents.llm.read_tool import reader
 from sapwood.agents.replies import ideas_in, notes_in, text_of
 from sapwood.agents.skills.skill_set import ROOM, SMALL_ROOM
@@ -15,7 +15,7 @@ from sapwood.models.structured import UnusableReplyError, structured
 from sapwood.models.tools import OUTPUT_CHARACTERS, Tool, shape
 from sapwood.search.tree import ROOT
 from sapwood.task.schema import Task
-from sapwood.text import clip, line
+from sapwood.text import clip, one_line
 
 # A model without tools is small: it gets a shorter view and fewer, bounded fields.
 SMALL_VIEW = 3_000
@@ -58,12 +58,12 @@ class ModelCoordinator:
         self._task = task
         self._client = client
 
-    async def think(self, agenda: Agenda) -> Thoughts:
+    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
         about = agenda.reflect_on[-1] if agenda.reflect_on else agenda.parent
         try:
             return await structured(
                 self._client,
-                lambda: Conversation(self._client.books.open("coordinator", about.id if about else ROOT)),
+                lambda: Conversation(self._client.usage_log.open("coordinator", about.id if about else ROOT)),
                 briefs.prompt("coordinator"),
                 lambda: brief_for(self._task, agenda, self._client.room, full=self._client.calls_tools),
                 lambda: FULL_SCHEMA if self._client.calls_tools else _small_schema(agenda),
@@ -72,14 +72,14 @@ class ModelCoordinator:
             )
         except UnusableReplyError:
             if not agenda.parent:
-                return Thoughts()
+                return CoordinatorReply()
             raise OutageError(
                 f"The model {self._client.endpoint.label} gave no usable ideas, also when asked to repair its "
                 "reply. `sapwood show 0 --transcript` shows what it said."
             ) from None
 
 
-def brief_for(task: Task, agenda: Agenda, room: int, *, full: bool = True) -> str:
+def brief_for(task: Task, agenda: CoordinatorRequest, room: int, *, full: bool = True) -> str:
     asks = []
     if agenda.reflect_on:
         asks.append(f"Reflect on the new evidence: write insights for {', '.join(_to_revise(agenda))}.")
@@ -87,7 +87,7 @@ def brief_for(task: Task, agenda: Agenda, room: int, *, full: bool = True) -> st
         where = (
             "each a new direction"
             if parent.id == ROOT
-            else f"as children of {parent.id}: {line(parent.hypothesis, 300)}\n{briefs.plan(parent, 400)}"
+            else f"as children of {parent.id}: {one_line(parent.hypothesis, 300)}\n{briefs.plan(parent, 400)}"
         )
         asks.append(f"Propose {agenda.count} hypotheses, {where}".strip())
     elif full:
@@ -104,13 +104,13 @@ def brief_for(task: Task, agenda: Agenda, room: int, *, full: bool = True) -> st
     )
 
 
-def _to_revise(agenda: Agenda) -> list[str]:
+def _to_revise(agenda: CoordinatorRequest) -> list[str]:
     """Each path up to the root. A leaf whose executor drew its own lesson needs no second one."""
     paths = (briefs.lineage(agenda.tree, end)[: -1 if end.lesson else None] for end in agenda.reflect_on)
     return list({node.id: 0 for path in paths for node in reversed(path)})
 
 
-def _small_schema(agenda: Agenda) -> dict[str, Any]:
+def _small_schema(agenda: CoordinatorRequest) -> dict[str, Any]:
     parts: dict[str, Any] = {}
     if agenda.reflect_on:
         parts["insights"] = shape({node: _text("what was learned", 160) for node in _to_revise(agenda)})
@@ -123,8 +123,8 @@ def _small_schema(agenda: Agenda) -> dict[str, Any]:
     return shape(parts)
 
 
-def thoughts_in(reply: dict[str, Any], agenda: Agenda) -> Thoughts:
-    return Thoughts(
+def thoughts_in(reply: dict[str, Any], agenda: CoordinatorRequest) -> CoordinatorReply:
+    return CoordinatorReply(
         notes_in(reply, "insights", "insight"),
         ideas_in(reply) if agenda.parent else [],
         notes_in(reply, "prune", "reason"),
@@ -132,7 +132,7 @@ def thoughts_in(reply: dict[str, Any], agenda: Agenda) -> Thoughts:
     )
 
 
-def lookups(agenda: Agenda, task: Task) -> dict[str, Tool]:
+def lookups(agenda: CoordinatorRequest, task: Task) -> dict[str, Tool]:
     tree, desk = agenda.tree, agenda.files
 
     async def inspect(node: str) -> str:
@@ -152,7 +152,7 @@ def lookups(agenda: Agenda, task: Task) -> dict[str, Tool]:
 
     async def search(words: str) -> str:
         found = lessons.related(tree.finished, words, 8)
-        learned = (line(lessons.lesson_of(node), 400) * task.search.insights for node in found)
+        learned = (one_line(lessons.lesson_of(node), 400) * task.search.insights for node in found)
         lines = (f"{briefs.headline(tree, node, 200)} {lesson}" for node, lesson in zip(found, learned, strict=True))
         return "\n".join(lines) or "No attempt matches."
 

@@ -11,14 +11,14 @@ from sapwood.agents.context.briefs import prompt
 from sapwood.errors import UsageError
 from sapwood.models.client import Client
 from sapwood.models.conversation import Conversation
-from sapwood.models.memory_log import Notepad
+from sapwood.models.memory_log import MemoryUsageLog
 from sapwood.models.providers import connect
 from sapwood.models.structured import UnusableReplyError, structured
 from sapwood.task.files import is_junk, is_secret, reaching_out
 from sapwood.task.load import TASK_FILE
 from sapwood.task.schema import Task
 from sapwood.task.secrets import Secrets
-from sapwood.text import some
+from sapwood.text import list_some
 
 FILES_SHOWN, HEAD_BYTES, DATA_BYTES = 30, 2_000, 400
 DATA = (".csv", ".tsv", ".json", ".jsonl", ".txt")
@@ -29,7 +29,7 @@ class NewFile(BaseModel):
     content: str
 
 
-class Draft(BaseModel):
+class EvaluatorDraft(BaseModel):
     metric: str = Field(min_length=1)
     direction: Literal["minimize", "maximize"]
     dev: str = Field(min_length=1)
@@ -44,7 +44,7 @@ class Draft(BaseModel):
 
 def overview(place: Path, paths: list[str]) -> str:
     plain = [path for path in paths if (place / path).is_file() and not (place / path).is_symlink()]
-    brief = f"Files: {some(plain, 300)}"
+    brief = f"Files: {list_some(plain, 300)}"
     for path in sorted(plain, key=lambda path: path.count("/"))[:FILES_SHOWN]:
         with open(place / path, "rb") as file:
             head = file.read(DATA_BYTES if path.endswith(DATA) else HEAD_BYTES)
@@ -58,7 +58,7 @@ async def draft_evaluator(
     """`paths` are the files that the model may see. The draft's `files` maps each new path to its text."""
 
     def parse(data: dict[str, Any]) -> dict[str, Any]:
-        draft = Draft.model_validate(data)
+        draft = EvaluatorDraft.model_validate(data)
         if word := reaching_out([draft.dev, draft.test, draft.produce, *draft.hide, *draft.inputs], place):
             raise ValueError(f"{word!r} lies outside the repository")
         for path in (each.path for each in draft.files):
@@ -69,15 +69,15 @@ async def draft_evaluator(
         return draft.model_dump() | {"files": {each.path: each.content for each in draft.files}}
 
     brief = f"Goal: {task.goal}\n\n{overview(place, paths)}\n\n{advice}".strip()
-    endpoint, notepad, schema = connect(task.coordinator, 0), Notepad(tell), Draft.model_json_schema()
+    endpoint, usage_log, schema = connect(task.coordinator, 0), MemoryUsageLog(tell), EvaluatorDraft.model_json_schema()
     schema["properties"]["files"]["items"] = schema.pop("$defs")["NewFile"]
     secrets = Secrets([endpoint.key_name])
-    client, brief = Client(endpoint, notepad, secrets), secrets.redact(brief)
+    client, brief = Client(endpoint, usage_log, secrets), secrets.redact(brief)
     try:
         return await structured(
-            client, lambda: Conversation(notepad), prompt("drafting"), brief.strip, schema.copy, parse, {}
+            client, lambda: Conversation(usage_log), prompt("drafting"), brief.strip, schema.copy, parse, {}
         )
     except UnusableReplyError:
         raise UsageError(f"{endpoint.label} gave no usable draft. Try another model, or write it yourself.") from None
     finally:
-        tell(f"The model took {notepad.ledger.total.tokens:,} tokens, in and out.")
+        tell(f"The model took {usage_log.ledger.total.tokens:,} tokens, in and out.")

@@ -3,7 +3,7 @@
 import re
 
 from sapwood.agents.context import briefs
-from sapwood.agents.interfaces import Bench, Report
+from sapwood.agents.interfaces import AttemptWorkspace, Report
 from sapwood.agents.llm.read_tool import reader
 from sapwood.agents.llm.rewrite.executor import rewrite
 from sapwood.models.client import Client, NoToolsError
@@ -25,7 +25,7 @@ class ModelExecutor:
         self._task = task
         self._client = client
 
-    async def attempt(self, bench: Bench) -> Report:
+    async def attempt(self, bench: AttemptWorkspace) -> Report:
         if self._client.calls_tools:
             try:
                 return await self._with_tools(bench)
@@ -33,9 +33,9 @@ class ModelExecutor:
                 pass
         return await rewrite(self._task, self._client, bench)
 
-    async def _with_tools(self, bench: Bench) -> Report:
+    async def _with_tools(self, bench: AttemptWorkspace) -> Report:
         task, client, node = self._task, self._client, bench.node
-        conversation = Conversation(client.books.open("executor", node.id, "tools"))
+        conversation = Conversation(client.usage_log.open("executor", node.id, "tools"))
         conversation.begin(briefs.prompt("executor", rounds=task.search.rounds), executor_brief(task, bench))
         tools = _tools(bench)
         reply = await _catch_up(conversation, tools, bench)
@@ -63,12 +63,14 @@ class ModelExecutor:
             reply = None
 
 
-def executor_brief(task: Task, bench: Bench) -> str:
+def executor_brief(task: Task, bench: AttemptWorkspace) -> str:
     stable = briefs.task_brief(task, bench) + bench.skills.brief()
     return stable + briefs.code(bench, 4_000) + briefs.assignment(task, bench.tree, bench.node).strip()
 
 
-async def _answer_calls(conversation: Conversation, tools: dict[str, Tool], bench: Bench, reply: Message) -> None:
+async def _answer_calls(
+    conversation: Conversation, tools: dict[str, Tool], bench: AttemptWorkspace, reply: Message
+) -> None:
     at = next(index for index, message in enumerate(conversation.messages) if message is reply)
     answered = sum(message["role"] == "tool" for message in conversation.messages[at:])
     for call in reply["tool_calls"][answered:]:
@@ -78,7 +80,7 @@ async def _answer_calls(conversation: Conversation, tools: dict[str, Tool], benc
         conversation.say("tool", result, tool_call_id=call["id"], **mark)
 
 
-async def _catch_up(conversation: Conversation, tools: dict[str, Tool], bench: Bench) -> Message | None:
+async def _catch_up(conversation: Conversation, tools: dict[str, Tool], bench: AttemptWorkspace) -> Message | None:
     """After a resume the files are the last round's. Redo the edits made since, without asking the model."""
     calls: list[Message] = []
     redo: list[Message] = []
@@ -99,7 +101,7 @@ async def _catch_up(conversation: Conversation, tools: dict[str, Tool], bench: B
     return reply
 
 
-def _tools(bench: Bench) -> dict[str, Tool]:
+def _tools(bench: AttemptWorkspace) -> dict[str, Tool]:
     async def shell(command: str) -> str:
         printed = await bench.run(command)
         output = clip(printed.stdout + printed.stderr, OUTPUT_CHARACTERS).rstrip()

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from sapwood.agents.context import briefs
-from sapwood.agents.interfaces import Change, Desk, Files, Review
+from sapwood.agents.interfaces import AgentWorkspace, Change, Files, Review
 from sapwood.agents.llm.read_tool import reader
 from sapwood.agents.replies import text_of
 from sapwood.errors import OutageError
@@ -15,7 +15,7 @@ from sapwood.models.structured import UnusableReplyError, structured
 from sapwood.models.tools import shape
 from sapwood.search.tree import Tree
 from sapwood.task.schema import Task
-from sapwood.text import clip, line, number, some
+from sapwood.text import clip, list_some, number, one_line
 
 MAX_PARTS = 8
 # In characters. The reviewer can read what does not fit.
@@ -36,14 +36,14 @@ class ModelReviewer:
         self._task = task
         self._client = client
 
-    async def review(self, desk: Desk, tree: Tree, change: Change) -> Review:
+    async def review(self, desk: AgentWorkspace, tree: Tree, change: Change) -> Review:
         client, node = self._client, change.nodes[-1]
 
         async def ask(brief: str) -> Review:
             try:
                 return await structured(
                     client,
-                    lambda: Conversation(client.books.open("reviewer", node.id)),
+                    lambda: Conversation(client.usage_log.open("reviewer", node.id)),
                     briefs.prompt("review"),
                     brief.strip,
                     lambda: SCHEMA,
@@ -98,12 +98,12 @@ def _evaluator(task: Task, files: Files, change: Change, room: int) -> list[str]
         lines.append(f"{path}\n{briefs.fenced(clip(text, room))}")
         room -= len(text)
     if not_shown:
-        lines.append(f"Not shown: {some(not_shown)}")
+        lines.append(f"Not shown: {list_some(not_shown)}")
     return lines
 
 
 def _claims(change: Change) -> list[str]:
-    claims = [f"- {line(node.hypothesis, 600)}" for node in change.nodes[-10:]]
+    claims = [f"- {one_line(node.hypothesis, 600)}" for node in change.nodes[-10:]]
     if change.replaces_trunk:
         claims.append("It takes the place of a rival change, so the diff also undoes that one. That is no drift.")
     return claims

@@ -11,13 +11,13 @@ from sapwood.agents.llm.drafting import NewFile
 from sapwood.errors import OutageError, UsageError
 from sapwood.models.client import Client
 from sapwood.models.conversation import Conversation
-from sapwood.models.memory_log import Notepad
+from sapwood.models.memory_log import MemoryUsageLog
 from sapwood.models.providers import connect
 from sapwood.models.structured import UnusableReplyError, structured
 from sapwood.models.tools import Tool, shape
 from sapwood.task.schema import Role
 from sapwood.task.secrets import Secrets
-from sapwood.text import line
+from sapwood.text import one_line
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -35,9 +35,9 @@ class Teacher:
             self._role = Role(model=model, base_url=base_url)
         except ValueError:
             raise UsageError('Write --base-url in full, with no password, like "http://localhost:11434/v1".') from None
-        endpoint, self._notepad = connect(self._role, 0), Notepad(tell)
+        endpoint, self._usage_log = connect(self._role, 0), MemoryUsageLog(tell)
         self.label, self.secrets = endpoint.label, Secrets([endpoint.key_name])
-        self.room = Client(endpoint, self._notepad, self.secrets).room // 2
+        self.room = Client(endpoint, self._usage_log, self.secrets).room // 2
 
     def goal(self, overview: str) -> str:
         return self._ask("teacher", f"{overview}\n\nName a goal.", GOAL, lambda reply: _text(reply, "goal"), {})
@@ -59,22 +59,22 @@ class Teacher:
 
         def parse(reply: Json) -> tuple[str, str]:
             description, body = (self.secrets.redact(_text(reply, key)) for key in ("description", "instructions"))
-            return line(description, 1024), body
+            return one_line(description, 1024), body
 
         return self._ask("skill", self.secrets.redact(material)[: self.room], SKILL, parse, tools)
 
     def _ask(self, system: str, brief: str, schema: Json, parse: Callable[[Json], T], tools: Mapping[str, Tool]) -> T:
         # A connection does not outlive its event loop.
-        client, brief = Client(connect(self._role, 0), self._notepad, self.secrets), self.secrets.redact(brief)
+        client, brief = Client(connect(self._role, 0), self._usage_log, self.secrets), self.secrets.redact(brief)
         asking = structured(
-            client, lambda: Conversation(self._notepad), prompt(system), brief.strip, lambda: schema, parse, tools
+            client, lambda: Conversation(self._usage_log), prompt(system), brief.strip, lambda: schema, parse, tools
         )
         try:
             return asyncio.run(asking)
         except UnusableReplyError:
             raise OutageError(f"{self.label} gave no usable reply. Try another model.") from None
         finally:
-            self._notepad.note(f"{self.label} has taken {self._notepad.ledger.total.tokens:,} tokens, in and out.")
+            self._usage_log.note(f"{self.label} has taken {self._usage_log.ledger.total.tokens:,} tokens, in and out.")
 
 
 def _text(reply: Json, key: str) -> str:

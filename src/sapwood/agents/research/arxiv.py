@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from sapwood.agents.research.cache import alone_with
 from sapwood.agents.research.passages import Passage, SourceError, terms
 from sapwood.agents.research.web import Page, fetch
-from sapwood.text import duration, line
+from sapwood.text import duration, one_line
 
 HOME = "https://export.arxiv.org"
 GAP_SECONDS = 3.0
@@ -71,12 +71,12 @@ def _papers(page: Page) -> list[Passage]:
     with suppress(ElementTree.ParseError):
         feed = ElementTree.fromstring(page.body)
     for entry in feed.iterfind(f"{ATOM}entry") if feed is not None else ():
-        link, title, abstract = (line(entry.findtext(ATOM + name), 2000) for name in ("id", "title", "summary"))
+        link, title, abstract = (one_line(entry.findtext(ATOM + name), 2000) for name in ("id", "title", "summary"))
         # An error comes as a feed of one entry.
         if "/api/errors" in link:
             raise SourceError(f"arXiv refused the query: {abstract}")
         if paper := re.search(r"/abs/((?:[a-zA-Z.-]+/)?\d[\d.]*(?:v\d+)?)$", link):
             papers.append(Passage(f"https://arxiv.org/abs/{paper[1]}", abstract, title))
     if feed is None or feed.tag != f"{ATOM}feed" or not page.response.is_success:
-        raise SourceError(f"arXiv answered HTTP {page.response.status_code}: {line(repr(page.body[:100]), 100)}")
+        raise SourceError(f"arXiv answered HTTP {page.response.status_code}: {one_line(repr(page.body[:100]), 100)}")
     return papers

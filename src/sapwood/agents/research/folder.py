@@ -28,7 +28,7 @@ UNSPACED = re.compile("([\u3040-\u30ff\u3400-\u9fff])")
 SEPARATOR = "\x1f"
 
 
-class Folder:
+class FolderSource:
     def __init__(self, written: str, here: Path) -> None:
         self._written, self._near = os.path.normpath(written), (here, here / os.path.expanduser(written))
         self._top = Path(os.path.realpath(self._near[1]))

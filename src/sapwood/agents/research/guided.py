@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sapwood.agents.context.briefs import prompt
 from sapwood.agents.research.passages import QUESTION_WORDS, Passage, terms
-from sapwood.agents.research.turns import Draft, ModelLed, Step, Verdict
+from sapwood.agents.research.turns import AnswerDraft, AnswerVerdict, ModelLed, ResearchStep
 from sapwood.models.errors import BudgetSpentError
 from sapwood.models.reasoning import final_answer
 
@@ -41,7 +41,7 @@ class Guided(ModelLed):
     subject: str
     page_size = 3
 
-    async def step(self, draft: Draft) -> Step:
+    async def step(self, draft: AnswerDraft) -> ResearchStep:
         if not self.reading.shown:
             raise BudgetSpentError("no more results")
         # It heeds most what it read last.
@@ -68,13 +68,13 @@ class Guided(ModelLed):
             # No one sentence proves a summary, but those that it repeats are worth citing.
             said, texts = stems(answer), [text for text, _ in sentences(self.reading.shown) if len(stems(text)) > 5]
             repeated = [text for text in texts if len(stems(text) & said) >= COVERED * len(stems(text))]
-            return Step(action="finish", answer=answer, quotes=repeated[:3])
+            return ResearchStep(action="finish", answer=answer, quotes=repeated[:3])
         coverage, *_, sentence = max(bearing)
-        return Step(action="finish", answer=answer, quotes=[sentence], confidence=round(coverage**2, 2))
+        return ResearchStep(action="finish", answer=answer, quotes=[sentence], confidence=round(coverage**2, 2))
 
-    async def verdict(self, draft: Draft) -> Verdict:
+    async def verdict(self, draft: AnswerDraft) -> AnswerVerdict:
         if draft.confidence >= round(COVERED**2, 2):
-            return Verdict(verdict="accept")
+            return AnswerVerdict(verdict="accept")
         # A sentence with what the evidence lacks may name the next thing to look up.
         asked = stems(self.subject)
         lacking = asked - stems(" ".join(each.text for each in draft.evidence))
@@ -82,12 +82,12 @@ class Guided(ModelLed):
             text for text, _ in sentences(self.reading.shown) if stems(text) & lacking and self._names <= stems(text)
         ]
         if not (leads and self._names):
-            return Verdict(verdict="restart", query=self.subject)
+            return AnswerVerdict(verdict="restart", query=self.subject)
         lead = max(leads, key=lambda text: len(stems(text) & asked))
         words = [word for word in terms(f"{lead} {self.subject}") if not stems(word) <= stems(lead) & asked]
-        return Verdict(verdict="revise", quotes=[lead], query=" ".join(words))
+        return AnswerVerdict(verdict="revise", quotes=[lead], query=" ".join(words))
 
-    def _coverage(self, passage: Passage, sentence: str, draft: Draft, answered: set[str]) -> float:
+    def _coverage(self, passage: Passage, sentence: str, draft: AnswerDraft, answered: set[str]) -> float:
         """The share of the question's words in the passage, and in evidence that it links to by a word of its own."""
         asked, said = stems(self.subject), stems(sentence)
         linked = stems(" ".join(each.text for each in draft.evidence if stems(each.text) & said - asked))

@@ -9,7 +9,7 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from sapwood.agents.research.arxiv import Arxiv
-from sapwood.agents.research.folder import Folder
+from sapwood.agents.research.folder import FolderSource
 from sapwood.agents.research.listing import Allowed
 from sapwood.agents.research.passages import Passage, Source, SourceError
 from sapwood.errors import UsageError
@@ -90,7 +90,7 @@ class Library:
             return server
         if not written.strip() or not os.path.exists(here / os.path.expanduser(written)):
             raise UsageError(f"There is no folder or file {written!r}. {KINDS}")
-        folder = self._closing.enter_context(closing(Folder(written, here)))
+        folder = self._closing.enter_context(closing(FolderSource(written, here)))
         try:
             if not await folder.open(allowed, scope, self._skip, self._tell):
                 raise UsageError(f"The source {written!r} holds no text or PDF that is readable and not hidden.")

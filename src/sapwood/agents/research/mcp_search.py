@@ -17,7 +17,7 @@ from mcp.types import ContentBlock, EmbeddedResource, ResourceLink, Tool
 from sapwood.agents.research.passages import Passage, SourceError, split
 from sapwood.agents.research.web import fetch
 from sapwood.errors import UsageError
-from sapwood.text import line, some
+from sapwood.text import list_some, one_line
 
 SECONDS = 120
 MAX_RESULT_CHARACTERS = 1_000_000
@@ -47,7 +47,8 @@ class McpSearch:
         if not fitting:
             raise UsageError(
                 f"The MCP server {self._server!r} has no {self._wanted or 'search'} tool that takes a query alone. "
-                f"Its tools: {some([tool.name for tool in tools], 30) or 'none'}. End the source in #TOOL to pick one."
+                f"Its tools: {list_some([tool.name for tool in tools], 30) or 'none'}. End the source "
+                "in #TOOL to pick one."
             )
         self._tool = min(fitting, key=lambda tool: len(tool.name))
 
@@ -63,11 +64,11 @@ class McpSearch:
                 result = await client.call_tool(self._tool.name, {_query_argument(self._tool): query})
             blocks = [_content(block) for block in result.content]
             if result.is_error:
-                raise SourceError(f"{self._tool.name} failed: {line(' '.join(map(str, blocks)), 200)}")
+                raise SourceError(f"{self._tool.name} failed: {one_line(' '.join(map(str, blocks)), 200)}")
             records = [*_records(result.structured_content, query)] or [*_records(blocks, query)]
             found = []
             for link, title, text in records:
-                source = link or f"mcp:{self._tool.name}({line(query, 100)})"
+                source = link or f"mcp:{self._tool.name}({one_line(query, 100)})"
                 text = text[:MAX_RESULT_CHARACTERS].encode(errors="replace").decode()
                 parts = [Passage(source, part, title) for part in split(text)]
                 found += parts[:2] if link else parts
@@ -93,7 +94,7 @@ class McpSearch:
                 while isinstance(error, ExceptionGroup):
                     error = error.exceptions[0]
                 log.seek(0)
-                said = line(f"{error}. {log.read()[-300:]}", 500)
+                said = one_line(f"{error}. {log.read()[-300:]}", 500)
                 raise SourceError(f"the MCP server {self._server!r} failed: {said}") from None
 
     def _command(self) -> StdioServerParameters:
@@ -143,6 +144,6 @@ def _records(data: Any, query: str) -> Iterator[tuple[str, str, str]]:
         parts = [part for value in values for part in (value if isinstance(value, list) else [value])]
         # An echo of the query would let a model quote itself.
         if body := "\n".join(part for part in parts if isinstance(part, str) and part != query) or title:
-            yield line(link, 2000), line(title, 200), body
+            yield one_line(link, 2000), one_line(title, 200), body
         for its_link, its_title, text in _records([part for part in parts if isinstance(part, dict)], query):
-            yield its_link or line(link, 2000), its_title, text
+            yield its_link or one_line(link, 2000), its_title, text

@@ -7,7 +7,7 @@ from sapwood.agents.research.passages import Passage, terms
 
 
 @dataclass
-class Reading:
+class OpenPage:
     library: Library
     shown: list[Passage] = field(default_factory=list)
     # All that was ever shown, which is all that can be quoted.

@@ -7,17 +7,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from sapwood.agents.context.briefs import fenced, prompt, section
-from sapwood.agents.research.page import Reading
+from sapwood.agents.research.page import OpenPage
 from sapwood.agents.research.passages import Passage
 from sapwood.models.client import Client
 from sapwood.models.conversation import Conversation
 from sapwood.models.structured import SUBMIT, by_tool
 from sapwood.models.tools import shape
-from sapwood.text import line
+from sapwood.text import one_line
 
 
 @dataclass(frozen=True)
-class Draft:
+class AnswerDraft:
     """All that carries over from one turn to the next."""
 
     answer: str = ""
@@ -28,7 +28,7 @@ class Draft:
     advice: str = ""
 
 
-class Step(BaseModel):
+class ResearchStep(BaseModel):
     quotes: list[str] = []
     notes: str = ""
     answer: str = ""
@@ -38,7 +38,7 @@ class Step(BaseModel):
     passage: int = 1
 
 
-class Verdict(BaseModel):
+class AnswerVerdict(BaseModel):
     verdict: Literal["accept", "revise", "restart"]
     keep: str = ""
     # None keeps all the evidence.
@@ -63,34 +63,34 @@ VERDICT = shape({"verdict": VERDICTS, "keep": str, "quotes": QUOTES, "check": st
 @dataclass(frozen=True)
 class ModelLed:
     question: str
-    reading: Reading
+    reading: OpenPage
     client: Client
     converse: Callable[[], Conversation]
     page_size = 8
 
-    async def step(self, draft: Draft) -> Step:
+    async def step(self, draft: AnswerDraft) -> ResearchStep:
         passages = [
             f"[{number}] {each.source} {each.title}".strip() + f"\n{fenced(each.text)}"
             for number, each in enumerate(self.reading.shown, 1)
         ]
         shown = section("Passages", passages or ["Nothing was found. Try other words."])
         brief = self._standing(draft) + section("Check next", [draft.advice]) + shown
-        return await by_tool(self.client, self._begin("researcher", brief), STEP, Step.model_validate, {})
+        return await by_tool(self.client, self._begin("researcher", brief), STEP, ResearchStep.model_validate, {})
 
-    async def verdict(self, draft: Draft) -> Verdict:
+    async def verdict(self, draft: AnswerDraft) -> AnswerVerdict:
         conversation = self._begin("verdict", self._standing(draft) + f"Confidence: {draft.confidence}\n{draft.advice}")
-        return await by_tool(self.client, conversation, VERDICT, Verdict.model_validate, {})
+        return await by_tool(self.client, conversation, VERDICT, AnswerVerdict.model_validate, {})
 
     def _begin(self, role: str, brief: str) -> Conversation:
         conversation = self.converse()
         conversation.begin(f"{prompt(role)}\n\nAnswer by calling {SUBMIT}.", brief)
         return conversation
 
-    def _standing(self, draft: Draft) -> str:
+    def _standing(self, draft: AnswerDraft) -> str:
         return (
             section("Question", [self.question])
-            + section("Searched so far", [f"- {line(query, 100)}" for query in list(self.reading.searches)[-12:]])
+            + section("Searched so far", [f"- {one_line(query, 100)}" for query in list(self.reading.searches)[-12:]])
             + section("Notes", [draft.notes])
-            + section("Checked quotations", [f"- {each.source}: {line(each.text, 700)}" for each in draft.evidence])
-            + section("Answer so far", [line(draft.answer, 4000) or "(none)"])
+            + section("Checked quotations", [f"- {each.source}: {one_line(each.text, 700)}" for each in draft.evidence])
+            + section("Answer so far", [one_line(draft.answer, 4000) or "(none)"])
         )

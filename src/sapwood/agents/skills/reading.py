@@ -13,7 +13,7 @@ import yaml
 from sapwood.agents.skills.origin import FORMAT
 from sapwood.agents.skills.skill_set import MAIN
 from sapwood.task.files import is_secret
-from sapwood.text import line
+from sapwood.text import one_line
 
 SHARED_FOLDERS = (".agents/skills", ".claude/skills")
 GENERAL = Path(__file__).with_name("general")
@@ -79,7 +79,7 @@ def read_skill(folder: Path, scope: str) -> Skill:
         raise ValueError(f"it is in format {metadata['sapwood-format']}. Upgrade Sapwood to read it")
     if not (body := text.strip() or fields.get("description")):
         raise ValueError("it is empty")
-    description = line(fields.get("description") or body[:300].replace("#", ""), 1024)
+    description = one_line(fields.get("description") or body[:300].replace("#", ""), 1024)
     name = slug(fields.get("name", "")) or slug(folder.name) or "skill"
     on_request = fields.get("disable-model-invocation", "").lower() == "true"
     return Skill(name, description, body, metadata, folder, scope, on_request)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sapwood.agents.skills.origin import Checkout, Marks, marks_of
 from sapwood.agents.skills.reading import Hidden, Skill, bundled_files, find_skills
-from sapwood.agents.skills.skill_set import MAIN, Shelf, Shelved
+from sapwood.agents.skills.skill_set import MAIN, HeldSkill, SkillSet
 from sapwood.task.files import FileRules, is_junk
 from sapwood.task.formats.common import pattern
 from sapwood.task.schema import Task
@@ -104,7 +104,7 @@ def stock(
     for skill in choose(skills, rules.task, marks):
         files = bundled_files(skill, hidden) | {MAIN: skill.body}
         files = {path: secrets.redact(text) for path, text in files.items()}
-        shelved.append(Shelved(skill.name, secrets.redact(skill.description), files))
+        shelved.append(HeldSkill(skill.name, secrets.redact(skill.description), files))
     if shelved:
         tell(f"Skills: {', '.join(skill.name for skill in shelved)}")
     draft = run / f".{STORED}"
@@ -112,6 +112,6 @@ def stock(
     draft.replace(run / STORED)
 
 
-def shelf_of(run: Path) -> Shelf:
+def skill_set_of(run: Path) -> SkillSet:
     stored = run / STORED
-    return Shelf([Shelved(**each) for each in json.loads(stored.read_text())] if stored.exists() else [])
+    return SkillSet([HeldSkill(**each) for each in json.loads(stored.read_text())] if stored.exists() else [])

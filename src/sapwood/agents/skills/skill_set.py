@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sapwood.models.errors import RefusedError
-from sapwood.text import line, some
+from sapwood.text import list_some, one_line
 
 SCHEME = "skill:"
 MAIN = "SKILL.md"
@@ -15,7 +15,7 @@ LEAST = 300
 
 
 @dataclass(frozen=True)
-class Shelved:
+class HeldSkill:
     name: str
     description: str
     # The text of each file, by its path in the skill's folder. MAIN has no front matter.
@@ -23,15 +23,15 @@ class Shelved:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class SkillSet:
     """Copies in memory, best fit first, so that no path which an agent gives ever reaches the disk."""
 
-    skills: list[Shelved] = field(default_factory=list)
+    skills: list[HeldSkill] = field(default_factory=list)
 
     def brief(self, room: int = ROOM, *, can_read: bool = True) -> str:
         """A section of at most `room` characters, which stays the same all through a run."""
         room -= len(HEADING) + 1
-        entries = [f"### {SCHEME}{each.name}/{MAIN}\n{line(each.description, 110)}\n" for each in self.skills]
+        entries = [f"### {SCHEME}{each.name}/{MAIN}\n{one_line(each.description, 110)}\n" for each in self.skills]
         entries = [entry * can_read for entry in entries]
         while sum(map(len, entries)) > room * 2 // 3:
             entries.pop()
@@ -47,10 +47,10 @@ class Shelf:
         folder = path if path == SCHEME else f"{path.rstrip('/')}/"
         if inside := [name for name in files if name.startswith(folder)]:
             return "\n".join(inside)
-        raise RefusedError(f"there is no file {path}. The skills' files are: {some(list(files), 30) or 'none'}.")
+        raise RefusedError(f"there is no file {path}. The skills' files are: {list_some(list(files), 30) or 'none'}.")
 
 
-def _quoted(skill: Shelved, room: int, can_read: bool) -> str:
+def _quoted(skill: HeldSkill, room: int, can_read: bool) -> str:
     """The whole skill, else as many of its first lines as fit."""
     home = f"{SCHEME}{skill.name}/"
     head = f"### {skill.name}" + f" (read its files under {home})" * (can_read and len(skill.files) > 1)

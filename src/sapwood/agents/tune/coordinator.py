@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from sapwood.agents.interfaces import Agenda, Idea, Thoughts
+from sapwood.agents.interfaces import CoordinatorReply, CoordinatorRequest, Idea
 from sapwood.agents.tune.claims import Claim, claims_of, read_trials
 from sapwood.agents.tune.constants import Constant, Rank, numbers, spell
 from sapwood.agents.tune.steps import DOWN, UP, between, step
@@ -21,8 +21,8 @@ Constants = Mapping[str, Constant]
 class TuneCoordinator:
     seed: int
 
-    async def think(self, agenda: Agenda) -> Thoughts:
-        tree, thoughts = agenda.tree, Thoughts()
+    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
+        tree, thoughts = agenda.tree, CoordinatorReply()
         for attempt in agenda.reflect_on:
             thoughts.insights |= {node.id: _insight(tree, node) for node in tree.path(attempt)}
             thoughts.prune |= _contradicted(tree, attempt)
@@ -32,7 +32,7 @@ class TuneCoordinator:
             thoughts.choice = max(agenda.choices, key=lambda node: node.prior).id
         return thoughts
 
-    def _ideas(self, agenda: Agenda, parent: Node) -> list[Idea]:
+    def _ideas(self, agenda: CoordinatorRequest, parent: Node) -> list[Idea]:
         tree = agenda.tree
         if parent is not tree.root and not _gained(tree, parent):
             return []

@@ -4,7 +4,7 @@ import math
 import random
 from dataclasses import dataclass
 
-from sapwood.agents.interfaces import Bench, Report
+from sapwood.agents.interfaces import AttemptWorkspace, Report
 from sapwood.agents.tune.claims import Claim, claims_of, describe_trials
 from sapwood.agents.tune.constants import Constant, Rank, numbers, spell
 from sapwood.agents.tune.steps import DOWN, UP, WORST, next_value
@@ -14,7 +14,7 @@ from sapwood.agents.tune.steps import DOWN, UP, WORST, next_value
 class TuneExecutor:
     seed: int
 
-    async def attempt(self, bench: Bench) -> Report:
+    async def attempt(self, bench: AttemptWorkspace) -> Report:
         node = bench.node
         resumed = bool(node.rounds)
         last_round = _constants(bench) if resumed else {}
@@ -48,11 +48,11 @@ class TuneExecutor:
         return Report("\n".join(summary), " ".join(insight))
 
 
-def _constants(bench: Bench) -> dict[str, Constant]:
+def _constants(bench: AttemptWorkspace) -> dict[str, Constant]:
     return {constant.label: constant for constant in numbers(bench)}
 
 
-def _best_dev(bench: Bench) -> float | None:
+def _best_dev(bench: AttemptWorkspace) -> float | None:
     devs = [bench.node.start_dev, *(each.dev for each in bench.node.rounds)]
     return max((dev for dev in devs if dev is not None), key=lambda dev: bench.tree.sign * dev, default=None)
 
@@ -62,7 +62,7 @@ def _score(dev: float | None, sign: float) -> float:
 
 
 async def _search(
-    bench: Bench, claim: Claim, constant: Constant, devs: dict[float, float | None], rounds: float
+    bench: AttemptWorkspace, claim: Claim, constant: Constant, devs: dict[float, float | None], rounds: float
 ) -> None:
     """Try values on the claim's side, and add their dev scores to `devs`."""
     text = bench.read(constant.path)

@@ -18,7 +18,7 @@ from sapwood.cli.mcp.process import POLL_SECONDS, Command, Json
 from sapwood.engine.project import find_project
 from sapwood.store.runs import STATE_FOLDER, Runs, is_live
 from sapwood.task.load import TASK_FILE
-from sapwood.text import clip, some
+from sapwood.text import clip, list_some
 
 INSTRUCTIONS = (
     "Sapwood improves this repository against a metric, in runs that go on in the background. You are shown dev "
@@ -225,13 +225,13 @@ class Tools:
         return await self.status((await command.result())["run"])
 
 
-class Server(MCPServer):
+class StrictServer(MCPServer):
     async def call_tool(self, name: str, arguments: Json, context: Any = None) -> Any:
         """The SDK would ignore a misspelt budget or `hide`, and would withhold the text of our errors."""
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := sorted(arguments.keys() - known)):
-                raise ToolError(f"{name} has no argument {some(unknown)}. It takes: {', '.join(known) or 'none'}.")
+                raise ToolError(f"{name} has no argument {list_some(unknown)}. It takes: {', '.join(known) or 'none'}.")
         try:
             return await super().call_tool(name, arguments, context)
         except ToolError as error:
@@ -241,7 +241,7 @@ class Server(MCPServer):
 
 
 def serve(folder: Path) -> None:
-    server = Server("sapwood", instructions=INSTRUCTIONS, version=version("sapwood"), log_level="WARNING")
+    server = StrictServer("sapwood", instructions=INSTRUCTIONS, version=version("sapwood"), log_level="WARNING")
     tools = Tools(folder)
     for name in (name for name in vars(Tools) if name[0] != "_"):
         reads = ToolAnnotations(read_only_hint=name in ("status", "runs", "show"))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sapwood.commands.apply.patch import Plan
+from sapwood.commands.apply.patch import ApplyPlan
 from sapwood.commands.scratch import scratch_pool
 from sapwood.errors import SapwoodError
 from sapwood.execution.evaluation.evaluator import Evaluator
@@ -16,7 +16,7 @@ from sapwood.execution.workspace.held_files import differing
 from sapwood.execution.workspace.preparation import ignored_digests
 from sapwood.store.state import RunState
 from sapwood.task.schema import ResourcesSection
-from sapwood.text import clip, some
+from sapwood.text import clip, list_some
 
 LOG_CHARACTERS = 2_000
 
@@ -39,12 +39,12 @@ class Combination:
             "failed": "It does NOT pass evaluate.check.",
         }[self.check]
         return (
-            f"Your files have changed since the run began ({some(self.moved, 5)}), so this combination was never "
+            f"Your files have changed since the run began ({list_some(self.moved, 5)}), so this combination was never "
             f"measured. {outcome} `sapwood eval` scores it."
         )
 
 
-def examine_combination(project: Project, state: RunState, plan: Plan) -> Combination:
+def examine_combination(project: Project, state: RunState, plan: ApplyPlan) -> Combination:
     repository = project.repository
     checkout = commit_checkout(repository, project.rules())
     tree = _with_change(repository, checkout, plan)
@@ -62,10 +62,10 @@ def examine_combination(project: Project, state: RunState, plan: Plan) -> Combin
     return Combination(moved, "failed" if failure else "passed", failure)
 
 
-def _with_change(repository: Repository, checkout: str, plan: Plan) -> str:
+def _with_change(repository: Repository, checkout: str, plan: ApplyPlan) -> str:
     changed = set(plan.files)
     entries = [entry for path, entry in repository.entries(plan.after).items() if path in changed]
-    return repository.tree_with_entries(checkout, entries, gone=changed)
+    return repository.git_tree_with_entries(checkout, entries, gone=changed)
 
 
 async def _failure_of_check(project: Project, commit: str) -> str:

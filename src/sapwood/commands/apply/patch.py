@@ -10,11 +10,11 @@ from pathlib import Path
 
 from sapwood.errors import UsageError
 from sapwood.execution.git import GitError, Repository
-from sapwood.text import some
+from sapwood.text import list_some
 
 
 @dataclass(frozen=True)
-class Plan:
+class ApplyPlan:
     """Two git trees: the baseline with the run's files as the user has them, before and after the change."""
 
     before: str
@@ -22,33 +22,33 @@ class Plan:
     files: list[str]
 
 
-def plan_change(repository: Repository, trunks: list[str]) -> Plan:
+def plan_change(repository: Repository, trunks: list[str]) -> ApplyPlan:
     """`trunks` are the baseline and each merge. The change goes around the user's own edits."""
     baseline, best = trunks[0], trunks[-1]
     paths = sorted({path for trunk in trunks[1:] for path in repository.changed(baseline, trunk)})
     present = [path for path in paths if _is_file_or_link(repository.root / path)]
-    before = repository.tree_with(baseline, present, gone=set(paths).difference(present))
+    before = repository.git_tree_with(baseline, present, gone=set(paths).difference(present))
     start = _trunk_in_place(repository, trunks, before)
     after = repository.graft(start, best, before)
     if after is None:
         edited = repository.changed(start, before)
         raise UsageError(
-            f"The change conflicts with your edits since the run began, in {some(edited)}. Nothing was touched. "
+            f"The change conflicts with your edits since the run began, in {list_some(edited)}. Nothing was touched. "
             "Commit your work, then `git merge` the run's branch and settle the conflict."
         )
-    return Plan(before, after, repository.changed(before, after))
+    return ApplyPlan(before, after, repository.changed(before, after))
 
 
 def _trunk_in_place(repository: Repository, trunks: list[str], tree: str) -> str:
     """The user may have applied an earlier trunk. It counts only if all of it is there, or a step would be lost."""
     baseline = trunks[0]
-    if tree == repository.tree_of(baseline):
+    if tree == repository.git_tree_of(baseline):
         return baseline
     nearest_first = sorted(trunks, key=lambda trunk: len(repository.patch(trunk, tree, "--binary", "--unified=0")))
     return next(trunk for trunk in nearest_first if repository.graft(baseline, trunk, tree) == tree)
 
 
-def write_change(repository: Repository, plan: Plan) -> None:
+def write_change(repository: Repository, plan: ApplyPlan) -> None:
     if not plan.files:
         return
     try:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sapwood.execution.git import GitError, Repository
 from sapwood.store.runs import Runs
 from sapwood.store.state import COMPARED
-from sapwood.text import line
+from sapwood.text import one_line
 
 RUN = rf"(\d{{8}}-\d{{6}}-[0-9a-f]+|{COMPARED}[0-9a-f]+)"
 ATTEMPT = re.compile(rf"refs/sapwood/{RUN}/[0-9a-f]{{40,}}")
@@ -81,7 +81,7 @@ class Refs:
             else:
                 return fate._replace(kept="you have changed it")
         except GitError as error:
-            return fate._replace(kept=line(str(error), 200))
+            return fate._replace(kept=one_line(str(error), 200))
         return fate
 
     def forget(self, runs: Iterable[str]) -> None:

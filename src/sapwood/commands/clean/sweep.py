@@ -15,7 +15,7 @@ from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.store.record import FILE, Json, Record
 from sapwood.store.runs import BATCH, SCRATCH, STATE_FOLDER, Runs, is_live, owning, pick
 from sapwood.store.state import COMPARED, fold
-from sapwood.text import some
+from sapwood.text import list_some
 
 # Under the state folder: what a killed command leaves, and files that were never written to their end.
 LEFTOVERS = (f"{SCRATCH}*", f"{BATCH}*", "runs/.[0-9]*", "runs/*/*.draft", "runs/*/inbox/*.draft", "admitted-*.[0-9]*")
@@ -54,7 +54,7 @@ def named(runs: list[Found], names: Sequence[str]) -> list[Found]:
     ids = {pick(name, [run.id for run in runs]) for name in names}
     chosen = [run for run in runs if run.id in ids]
     if live := [run.id for run in chosen if run.live]:
-        raise UsageError(f"Run {some(live)} is in use, so nothing was removed. `sapwood stop` ends a run.")
+        raise UsageError(f"Run {list_some(live)} is in use, so nothing was removed. `sapwood stop` ends a run.")
     return chosen
 
 

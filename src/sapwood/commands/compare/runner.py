@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
-from sapwood.agents.team import Casting
+from sapwood.agents.team import TeamFactory
 from sapwood.commands.compare.plan import Cell
 from sapwood.engine import lifecycle
 from sapwood.engine.journal import Listener
@@ -27,7 +27,7 @@ class _RehearsedError(UsageError):
     """Ends a run that has proved its baseline. As after any refusal, nothing of it is kept."""
 
 
-class Comparison:
+class ComparisonRunner:
     def __init__(self, cells: list[Cell], tell: Callable[[str], None]) -> None:
         self.notes: list[str] = []
         self._tell = tell
@@ -39,7 +39,7 @@ class Comparison:
         for task, project in {cell.task: cell.project for cell in cells}.items():
             repository = project.repository
             now = commit_checkout(repository, project.rules())
-            if repository.tree_of(self._baselines.setdefault(task, now)) != repository.tree_of(now):
+            if repository.git_tree_of(self._baselines.setdefault(task, now)) != repository.git_tree_of(now):
                 self.notes.append(f"The files of {task} have changed. Every run starts from the old ones. {AFRESH}")
                 tell(self.notes[-1])
 
@@ -82,7 +82,7 @@ class Comparison:
         baseline = self._baselines.setdefault(cell.task, state.baseline)
         # A run hides the task's own skills too. Nothing else can change its file rules.
         task = Task.model_validate(state.task).model_copy(update={"files": cell.project.task.files})
-        if repository.tree_of(baseline) != state.baseline_tree or task != cell.project.task:
+        if repository.git_tree_of(baseline) != state.baseline_tree or task != cell.project.task:
             raise UsageError(
                 f"Run {cell.run} ({comparison.title(row)}) had other files or settings than the rest, so they "
                 f"would not compare. {AFRESH}"
@@ -93,15 +93,15 @@ class Comparison:
         arms = {(cell.task, cell.arm): cell for cell in cells}.values()
         for cell in arms:
             build_policy(cell.project.task, Tree("", maximize=True, baseline=0))
-        castings = {(cell.task, _roles(cell)): (cell, Casting(cell.project.task)) for cell in arms}
+        team_factories = {(cell.task, _roles(cell)): (cell, TeamFactory(cell.project.task)) for cell in arms}
         proved = {(cell.task, _roles(cell)) for cell, row in self._cells if row["curve"]}
-        unproved = [each for key, each in castings.items() if key not in proved]
+        unproved = [each for key, each in team_factories.items() if key not in proved]
         for cell, _ in unproved:
             if not _exists(cell):
                 self._rehearse(cell)
-        for casting in {_roles(cell): casting for cell, casting in unproved}.values():
+        for team_factory in {_roles(cell): team_factory for cell, team_factory in unproved}.values():
             try:
-                asyncio.run(casting.greet())
+                asyncio.run(team_factory.greet())
             except OutageError as error:
                 raise UsageError(str(error)) from None
 

@@ -27,7 +27,7 @@ from sapwood.task.formats.common import Table, pattern, text_of
 from sapwood.task.formats.recognise import recognise
 from sapwood.task.load import TASK_FILE
 from sapwood.task.schema import Task
-from sapwood.text import clip, duration, number, some
+from sapwood.text import clip, duration, list_some, number
 
 # Takes a question and its default answer, if it has one.
 Ask = Callable[[str, str | None], str]
@@ -95,7 +95,9 @@ class Setup:
             elif not (commands or self.flags.get("dev")) and self._project().task.coordinator.model:
                 self._draft(paths, yes)
             elif not self.flags.get("dev"):
-                options = f"Perhaps {some([each['dev'] for each in commands])}." if commands else "--model drafts one."
+                options = (
+                    f"Perhaps {list_some([each['dev'] for each in commands])}." if commands else "--model drafts one."
+                )
                 self._need("dev", f"Which command prints the score? {options}")
                 self._need("test", "Which command prints it on held-out data?", "")
             if self.table["evaluate"].get("test"):
@@ -128,7 +130,9 @@ class Setup:
 
         found = list(filter(is_open, held_out(self.place)))
         if found:
-            self.tell(f"Hiding what looks held out: {some(found, 20)}. To keep one readable, name it with --protect.")
+            self.tell(
+                f"Hiding what looks held out: {list_some(found, 20)}. To keep one readable, name it with --protect."
+            )
         self._set({"hide": found})
         if not self.table["files"].get("hide"):
             self._need("hide", "Which file or folder holds the held-out data?", "")
@@ -205,10 +209,10 @@ class Setup:
 
 async def _outputs_of(command: str, project: Project) -> dict[str, bytes]:
     inside = f"{project.folder}/".lstrip("/")
-    async with scratch_pool(project) as pool, pool.workspace(pool.site.baseline, held_out=True) as workspace:
+    async with scratch_pool(project) as pool, pool.workspace(pool.settings.baseline, held_out=True) as workspace:
         outcome = await workspace.run(command, timeout=project.task.evaluate.timeout)
         if outcome.stopped or outcome.code:
-            log = log_of(outcome, 2000, pool.site.secrets)
+            log = log_of(outcome, 2000, pool.settings.secrets)
             raise UsageError(f"The draft's split command failed:\n{clip(log, 2000)}")
         written = (path for path in workspace.new_files() if path.startswith(inside) and workspace.is_plain_file(path))
         return {path.removeprefix(inside): (workspace.root / path).read_bytes() for path in written}
@@ -218,9 +222,9 @@ async def _readings(project: Project, tell: Callable[[str], None]) -> dict[str, 
     """Dev is repeated, to show its noise. The final split stays sealed."""
     evaluate, readings = project.task.evaluate, {}
     async with scratch_pool(project) as pool:
-        check_patterns(project.repository, pool.site.rules, pool.site.layout)
+        check_patterns(project.repository, pool.settings.rules, pool.settings.layout)
         for split in evaluate.search_splits + ["check"] * bool(evaluate.check):
-            tell(f"Running the {split} command (sandbox: {pool.site.sandbox.name}).")
+            tell(f"Running the {split} command (sandbox: {pool.settings.sandbox.name}).")
             first = await baseline_reading(pool, split, 0)
             repeats = REPEATS - (first.seconds > SLOW_SECONDS) if split == "dev" else 1
             readings[split] = [first, *[await baseline_reading(pool, split, seed) for seed in range(1, repeats)]]
@@ -246,7 +250,9 @@ def _findings(task: Task, readings: dict[str, list[Reading]]) -> Table:
     elif not task.files.hide:
         notes.append("Nothing is hidden, so agents can read whatever the test command reads. Set files.hide.")
     else:
-        notes.append(f"Hidden from agents: {some(task.files.hide, 20)}. Add any other held-out file to files.hide.")
+        notes.append(
+            f"Hidden from agents: {list_some(task.files.hide, 20)}. Add any other held-out file to files.hide."
+        )
     if task.files.edit is None:
         notes.append("Agents may change any unprotected file, dev data included. Narrow that in files.edit.")
     cost = {"attempts": attempts, "low": low, "high": high}

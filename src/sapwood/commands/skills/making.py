@@ -22,7 +22,7 @@ from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
 from sapwood.task.hiding import hidden_by_tasks
 from sapwood.task.secrets import Secrets
-from sapwood.text import clip, line, number, some
+from sapwood.text import clip, list_some, number, one_line
 
 MAX_FILES, MAX_LESSONS = 50_000, 40
 DOCS = re.compile(r"(?i)(\.(mdx?|rst|adoc)|readme(\.txt)?|(^|/)docs?/.*\.(txt|html))$")
@@ -46,7 +46,9 @@ def build(source: Path, name: str | None, teacher: Teacher, *, force: bool) -> J
         return clip(text(path), READ_CHARACTERS)
 
     order = sorted(paths, key=lambda path: (not DOCS.search(path), path.count("/"), "readme" not in path.lower(), path))
-    material = f"Write a skill for working with {source.name}.\n\nFiles: {line(some(order, 300), teacher.room // 6)}"
+    material = (
+        f"Write a skill for working with {source.name}.\n\nFiles: {one_line(list_some(order, 300), teacher.room // 6)}"
+    )
     material += "".join(f"\n\n--- The start of {path}\n{text(path)[: teacher.room // 10]}" for path in order[:40])
     description, body = teacher.skill(material, {"read": Tool("Read a listed file.", read, {"path": str})})
     return save(place, description, body, f"the files of {source.name}, by {teacher.label}", marks)
@@ -96,9 +98,9 @@ def distil(stored: StoredRun, name: str | None, teacher: Teacher | None, *, forc
     place = place_for(name or f"lessons-{home[:40]}-{marks.goal[:4]}", marks, force=force)
     earlier = read_skill(place.parent, "user").body.splitlines() if place.exists() and not force else []
     earlier = [each for each in earlier if each not in learned and re.match(r"[-*\d]", each)]
-    aim = f"{line(task.goal, 300)} Metric: {task.metric}, to {task.direction}."
+    aim = f"{one_line(task.goal, 300)} Metric: {task.metric}, to {task.direction}."
     description = f"What earlier runs learned on this task: {aim}"
-    body = "\n".join([f"From a run on: {line(task.goal, 100)}", *learned, *earlier[:MAX_LESSONS]])
+    body = "\n".join([f"From a run on: {one_line(task.goal, 100)}", *learned, *earlier[:MAX_LESSONS]])
     if teacher:
         asked = section("Write a skill for later runs on this task and others like it", [clip(task.goal, 2000), aim])
         description, body = teacher.skill(asked + section("Evidence", learned) + section("Known before", earlier), {})
@@ -113,11 +115,11 @@ def _lessons(tree: Tree) -> list[str]:
     def told(node: Node) -> str:
         verdict = "Worked" if node.status == "merged" else "Failed" if node.dev is None else "Not kept"
         gain = "" if node.dev is None else f", dev gain {number(tree.gain(node), signed=True)}"
-        why = " ".join(filter(None, (line(node.lesson, 300), line(node.reason, 160))))
-        return f"- {verdict}{gain}: {line(node.hypothesis, 140)} — {why}".rstrip(" —")
+        why = " ".join(filter(None, (one_line(node.lesson, 300), one_line(node.reason, 160))))
+        return f"- {verdict}{gain}: {one_line(node.hypothesis, 140)} — {why}".rstrip(" —")
 
     wins = sorted((node for node in tree.finished if node.status == "merged"), key=lambda n: -(tree.gain(n) or 0))
     rest = [node for node in tree.finished if node.status != "merged"]
     walls = lessons.founding(rest)
     lines = list(dict.fromkeys(map(told, [*wins[:2], *walls[:4], *wins[2:12], *walls, *rest[::-1]])))
-    return ([f"- Overall: {line(tree.root.insight, 450)}"] * bool(tree.root.insight) + lines)[:MAX_LESSONS]
+    return ([f"- Overall: {one_line(tree.root.insight, 450)}"] * bool(tree.root.insight) + lines)[:MAX_LESSONS]

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from sapwood.errors import UsageError
 from sapwood.execution.compute.gpus import VISIBLE, visible_gpus
 from sapwood.execution.compute.machines import Machines
-from sapwood.execution.sandbox import Jail, Sandbox
+from sapwood.execution.sandbox import Permissions, Sandbox
 from sapwood.task.schema import Task
 from sapwood.text import count
 
 
-async def open_machines(task: Task, sandbox: Sandbox, widest: Jail | None = None) -> Machines:
+async def open_machines(task: Task, sandbox: Sandbox, widest: Permissions | None = None) -> Machines:
     """`widest` names all that commands will borrow and read, which every node of a cluster must have."""
     if task.resources.ray:
         require_ray()

@@ -55,7 +55,7 @@ class _Turn:
         return time.monotonic() - self.since
 
 
-class Turns:
+class MachineLock:
     def __init__(self) -> None:
         self._door = asyncio.Lock()
         self._open: set[_Turn] = set()

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from sapwood.execution.compute.gpus import VISIBLE
-from sapwood.execution.compute.machine_lock import Activity, Turns
-from sapwood.execution.sandbox import Jail, Outcome, Sandbox
+from sapwood.execution.compute.machine_lock import Activity, MachineLock
+from sapwood.execution.sandbox import Outcome, Permissions, Sandbox
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Machines:
 
     def __init__(self, sandbox: Sandbox, gpus: Sequence[str] = (), each: int = 0) -> None:
         self._sandbox = sandbox
-        self._turns = Turns()
+        self._turns = MachineLock()
         self._gpus, self._each = list(gpus), each
         self._has_gpus = bool(gpus)
         self.side_by_side = len(gpus) // each if each else None
@@ -81,12 +81,18 @@ class Machines:
         """Under one's own shared turn, as when an agent's command asks for a score, it steps out of that first."""
         return self._turns.take(alone=True)
 
-    async def run(self, command: str, jail: Jail, *, timeout: float, stdin: str = "") -> Outcome:
+    async def run(self, command: str, permissions: Permissions, *, timeout: float, stdin: str = "") -> Outcome:
         if self._has_gpus:
             slot = self._mine.get()
-            jail = replace(jail, env={**jail.env, VISIBLE: slot.gpus if slot and slot in self._open else ""})
-        with self._turns.holdable(lambda: self._sandbox.paused(jail.pause_name)) if jail.holdable else nullcontext():
-            return await self._sandbox.run(command, jail, timeout=timeout, stdin=stdin)
+            permissions = replace(
+                permissions, env={**permissions.env, VISIBLE: slot.gpus if slot and slot in self._open else ""}
+            )
+        with (
+            self._turns.holdable(lambda: self._sandbox.paused(permissions.pause_name))
+            if permissions.holdable
+            else nullcontext()
+        ):
+            return await self._sandbox.run(command, permissions, timeout=timeout, stdin=stdin)
 
     def activity(self) -> list[Activity]:
         return self._turns.activity()

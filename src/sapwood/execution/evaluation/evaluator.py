@@ -5,18 +5,18 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sapwood.execution.evaluation.reading import Admit, Charge, Habits, Reading
+from sapwood.execution.evaluation.reading import Admit, BaselineBehaviour, Charge, Reading
 from sapwood.execution.folder import RefusedChangeError
 from sapwood.execution.output import log_of
 from sapwood.execution.result_file import fresh_result
 from sapwood.execution.sandbox import Outcome
 from sapwood.execution.scores import ScoreError, printed_names, read_score
 from sapwood.execution.shortage import require_room
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.pool import Pool
 from sapwood.execution.workspace.workspace import Workspace
 from sapwood.search.timing import is_time
-from sapwood.text import clip, number, some
+from sapwood.text import clip, list_some, number
 
 LOG_CHARACTERS = 60_000
 CODE_SUFFIXES = ("", ".py", ".pyc", ".pth", ".so", ".sh", ".js")
@@ -27,7 +27,7 @@ class _Terms:
     """What holds for every command of one evaluation."""
 
     env: dict[str, str]
-    expected: Habits | None
+    expected: BaselineBehaviour | None
     timeout: float
     charge: Charge
     admit: Admit
@@ -37,8 +37,8 @@ class Evaluator:
     def __init__(self, pool: Pool, baseline: str) -> None:
         self._pool = pool
         self._baseline = baseline
-        self._rules = pool.site.rules
-        self._changed = pool.site.repository.changed
+        self._rules = pool.settings.rules
+        self._changed = pool.settings.repository.changed
         self._commands = self._rules.task.evaluate
         self._server_known_up = False
 
@@ -47,7 +47,7 @@ class Evaluator:
         commit: str,
         split: str,
         seed: int,
-        expected: Habits | None,
+        expected: BaselineBehaviour | None,
         charge: Charge = lambda _: None,
         *,
         timeout: float | None = None,
@@ -71,23 +71,23 @@ class Evaluator:
     async def _measure(self, commit: str, split: str, terms: _Terms, *, with_hidden: bool) -> Reading:
         expected = terms.expected
         with_hidden = expected.grades_with_hidden if expected else with_hidden
-        reading = Reading(habits=Habits(grades_with_hidden=with_hidden))
+        reading = Reading(habits=BaselineBehaviour(grades_with_hidden=with_hidden))
         two_stage = self._commands.produce and split != "check"
         graded = self._baseline if two_stage else commit
         async with self._pool.workspace(graded, held_out=with_hidden) as workspace:
             if two_stage:
                 async with self._pool.workspace(commit, apart=split != "dev") as producer:
                     if split != "dev":
-                        await off_loop(lambda: self._lend_inputs(workspace, producer))
+                        await in_thread(lambda: self._lend_inputs(workspace, producer))
                     await self._stage(producer, "produce", terms, reading)
                     if not reading.failure:
-                        await off_loop(lambda: self._hand_over(producer, workspace, reading, expected))
-                    await off_loop(lambda: producer.reset(commit))
+                        await in_thread(lambda: self._hand_over(producer, workspace, reading, expected))
+                    await in_thread(lambda: producer.reset(commit))
             if not reading.failure:
                 await self._stage(workspace, split, terms, reading)
             if reading.failure:
-                await off_loop(lambda: workspace.reset(graded))
-        redact = self._pool.site.secrets.redact
+                await in_thread(lambda: workspace.reset(graded))
+        redact = self._pool.settings.secrets.redact
         reading.log = clip(reading.log, LOG_CHARACTERS)
         reading.feedback = clip(redact(reading.feedback), LOG_CHARACTERS)
         reading.failure = reading.failure and redact(reading.failure)
@@ -101,10 +101,10 @@ class Evaluator:
             # What the baseline rebuilt at first is rebuilt each time.
             workspace.set_times(expected.touched, newest=False)
         if workspace.commit != self._baseline:
-            workspace.set_times(await off_loop(lambda: self._changed(self._baseline, workspace.commit)), newest=True)
+            workspace.set_times(await in_thread(lambda: self._changed(self._baseline, workspace.commit)), newest=True)
         elif not expected:
             # So the baseline rebuilds whatever a candidate will, and that becomes its habit.
-            workspace.set_times(filter(workspace.site.editable, workspace.files()), newest=True)
+            workspace.set_times(filter(workspace.settings.editable, workspace.files()), newest=True)
         with fresh_result(workspace.results) as result:
             outcome = await self._run(workspace, name, terms)
             reading.seconds += outcome.seconds
@@ -112,14 +112,14 @@ class Evaluator:
             reading.cpu_seconds += outcome.cpu_seconds
             reading.timed_out = outcome.timed_out
             reading.killed = outcome.killed
-            reading.log += log_of(outcome, LOG_CHARACTERS, workspace.site.secrets)
+            reading.log += log_of(outcome, LOG_CHARACTERS, workspace.settings.secrets)
             try:
                 if outcome.stopped or outcome.code:
                     raise ScoreError(f"it {outcome.stopped or f'exited with code {outcome.code}'}")
                 await self._check_untouched(workspace, reading, expected)
                 if name not in ("produce", "check"):
                     read = partial(self._read, outcome, result.writes(), result.text(), reading, expected)
-                    await off_loop(read)
+                    await in_thread(read)
             except ScoreError as error:
                 require_room(self._pool.folder)
                 reading.failure = f"The {name} command failed: {error}."
@@ -128,15 +128,15 @@ class Evaluator:
         command = partial(workspace.run, getattr(self._commands, name), timeout=terms.timeout, scoring=True)
         if not self._commands.server:
             return await command(env=terms.env)
-        from sapwood.execution.evaluation.model_server import Relay
+        from sapwood.execution.evaluation.model_server import ModelServerAccess
 
-        relay = Relay(self._commands.server, terms.charge, terms.admit, known_up=self._server_known_up)
+        relay = ModelServerAccess(self._commands.server, terms.charge, terms.admit, known_up=self._server_known_up)
         outcome = await relay.run(command, terms.env)
         self._server_known_up |= relay.known_up
         return outcome
 
     def _read(
-        self, outcome: Outcome, writes: int, result: str | None, reading: Reading, expected: Habits | None
+        self, outcome: Outcome, writes: int, result: str | None, reading: Reading, expected: BaselineBehaviour | None
     ) -> None:
         task = self._rules.task
         try:
@@ -165,18 +165,22 @@ class Evaluator:
                 "if no clock measures it, set evaluate.timed = false"
             )
 
-    async def _check_untouched(self, workspace: Workspace, reading: Reading, expected: Habits | None) -> None:
-        touched = [path for path in await off_loop(workspace.touched_files) if not self._rules.editable(path)]
+    async def _check_untouched(
+        self, workspace: Workspace, reading: Reading, expected: BaselineBehaviour | None
+    ) -> None:
+        touched = [path for path in await in_thread(workspace.touched_files) if not self._rules.editable(path)]
         if not expected:
             reading.habits = replace(reading.habits, touched=(*reading.habits.touched, *touched))
         elif meddled := sorted(set(touched).difference(expected.touched)):
-            raise ScoreError(f"it changed {some(meddled)} as it ran, which the baseline's did not")
-        if workspace.site.layout.borrowed or workspace.site.layout.hidden_borrowed:
+            raise ScoreError(f"it changed {list_some(meddled)} as it ran, which the baseline's did not")
+        if workspace.settings.layout.borrowed or workspace.settings.layout.hidden_borrowed:
             await self._check_ignored_untouched(workspace, reading, expected)
 
-    async def _check_ignored_untouched(self, workspace: Workspace, reading: Reading, expected: Habits | None) -> None:
+    async def _check_ignored_untouched(
+        self, workspace: Workspace, reading: Reading, expected: BaselineBehaviour | None
+    ) -> None:
         """Labels are often ignored by git. So are build products, which the baseline writes too."""
-        written = [path for path in await off_loop(workspace.written_in_borrowed) if not self._rules.editable(path)]
+        written = [path for path in await in_thread(workspace.written_in_borrowed) if not self._rules.editable(path)]
         if not expected:
             kinds = {*(reading.habits.wrote_ignored or ()), *map(self._ignored_kind, written)}
             reading.habits = replace(reading.habits, wrote_ignored=sorted(kinds))
@@ -184,7 +188,7 @@ class Evaluator:
             usual = set(expected.wrote_ignored)
             unusual = (path for path in written if self._ignored_kind(path) not in usual)
             if meddled := sorted(filter(workspace.lent_before, unusual)):
-                raise ScoreError(f"it changed {some(meddled)} as it ran, which the baseline's did not")
+                raise ScoreError(f"it changed {list_some(meddled)} as it ran, which the baseline's did not")
 
     def _ignored_kind(self, path: str) -> str:
         """A protected file stands for itself, and any other for those with its suffix under the same folder."""
@@ -195,13 +199,13 @@ class Evaluator:
 
     def _lend_inputs(self, grader: Workspace, producer: Workspace) -> None:
         """The reset after `produce` takes them away again."""
-        site = self._pool.site
-        untracked = site.layout.hidden_borrowed if self._rules.inputs.written else ()
+        settings = self._pool.settings
+        untracked = settings.layout.hidden_borrowed if self._rules.inputs.written else ()
         files = {path: grader.root / path for path in grader.files()}
         # What `setup` made lies over the checkout's, as it does for the grader.
-        sources = [(top, site.borrowed_at(top)) for top in untracked]
-        if site.jail.layer:
-            sources += [(top, site.jail.layer / top) for top in untracked]
+        sources = [(top, settings.borrowed_at(top)) for top in untracked]
+        if settings.permissions.layer:
+            sources += [(top, settings.permissions.layer / top) for top in untracked]
         for top, source in sources:
             found = (file for file in (source, *source.rglob("*")) if file.is_file())
             files |= {str(top / file.relative_to(source)): file for file in found}
@@ -209,7 +213,9 @@ class Evaluator:
             if path in self._rules.inputs and not self._rules.sealed(path) and file.is_file() and not file.is_symlink():
                 producer.write(path, file.read_bytes())
 
-    def _hand_over(self, producer: Workspace, grader: Workspace, reading: Reading, expected: Habits | None) -> None:
+    def _hand_over(
+        self, producer: Workspace, grader: Workspace, reading: Reading, expected: BaselineBehaviour | None
+    ) -> None:
         """Move the outputs alone: any other file could be code that the grader would load."""
         try:
             written = producer.new_files() + producer.touched_files() + producer.written_in_borrowed()
@@ -223,9 +229,9 @@ class Evaluator:
             kinds = {kind for kind in kinds if kind[1] not in CODE_SUFFIXES}
             outputs = [path for path in outputs if path in exact or _kind(path) in kinds]
             # The grader would take the user's own last output for the candidate's.
-            borrowed_at = self._pool.site.borrowed_at
+            borrowed_at = self._pool.settings.borrowed_at
             if stale := sorted(path for path in exact.difference(outputs) if borrowed_at(path).exists()):
-                reading.failure = f"The produce command failed: it did not write {some(stale)}."
+                reading.failure = f"The produce command failed: it did not write {list_some(stale)}."
         if not outputs and not reading.failure:
             reading.failure = "The produce command failed: it wrote no output file for the grader."
         reading.habits = replace(reading.habits, outputs=tuple(outputs))

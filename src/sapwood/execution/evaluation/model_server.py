@@ -11,7 +11,16 @@ from typing import Any
 from sapwood.errors import OutageError, UsageError
 from sapwood.execution.evaluation.reading import Admit, Charge
 from sapwood.execution.sandbox import Outcome
-from sapwood.models.relay.server import UNREACHED, Json, Reply, Request, StandIn, new_client, post, refuse_hosted_tools
+from sapwood.models.relay.server import (
+    UNREACHED,
+    HttpReply,
+    HttpRequest,
+    Json,
+    ModelRelay,
+    new_client,
+    post,
+    refuse_hosted_tools,
+)
 from sapwood.search.budget import Spend, tokens_in
 from sapwood.task.schema import Server
 
@@ -28,7 +37,7 @@ GREETING_SECONDS = 120
 USAGE_CHUNK = re.compile(rb'^data:.*"choices": ?\[\].*\r?\n\r?\n', re.MULTILINE)
 
 
-class Relay:
+class ModelServerAccess:
     """Serves one command. `charge` hears of each reply. What it raises ends the command, as an outage does."""
 
     def __init__(self, server: Server, charge: Charge, admit: Admit, *, known_up: bool) -> None:
@@ -36,22 +45,22 @@ class Relay:
         self._server, self._charge, self._key = server, charge, _key_of(server)
         self.known_up = known_up
         self._client = new_client()
-        self._stand_in = StandIn(self._answer)
+        self._relay = ModelRelay(self._answer)
         # The latest failure that a request had to wait out, and whether a caller went without its answer.
-        self._delay: Reply | None = None
+        self._delay: HttpReply | None = None
         self._unanswered = False
         self._path = ""
 
     async def run(self, command: Callable[..., Awaitable[Outcome]], env: dict[str, str]) -> Outcome:
-        stand_in = self._stand_in
+        relay = self._relay
         ours = {
-            "OPENAI_BASE_URL": f"{stand_in.url}/v1",
+            "OPENAI_BASE_URL": f"{relay.url}/v1",
             "OPENAI_MODEL": self._server.model,
-            "OPENAI_API_KEY": stand_in.dummy_key,
+            "OPENAI_API_KEY": relay.dummy_key,
         }
         async with self._client:
-            async with stand_in.serving():
-                outcome = await stand_in.host(command(env=env | ours, port=stand_in.port))
+            async with relay.serving():
+                outcome = await relay.host(command(env=env | ours, port=relay.port))
             # An evaluator may score a missing answer as a wrong one, so the server must not be to blame for any.
             if self._delay and (self._unanswered or outcome.stopped):
                 raise self._outage(f"it kept the evaluation waiting too long. {self._delay}")
@@ -59,12 +68,12 @@ class Relay:
                 await self._greet()
         return outcome
 
-    async def _answer(self, request: Request) -> Reply:
+    async def _answer(self, request: HttpRequest) -> HttpReply:
         if request.path == "/v1/models":
             model = {"id": self._server.model, "object": "model", "created": 0, "owned_by": "sapwood"}
-            return Reply.of(200, {"object": "list", "data": [model]})
+            return HttpReply.of(200, {"object": "list", "data": [model]})
         if request.path not in GREETINGS:
-            return Reply.refusal(404, f"Sapwood passes on only {', '.join(GREETINGS)}.")
+            return HttpReply.refusal(404, f"Sapwood passes on only {', '.join(GREETINGS)}.")
         try:
             asked = json.loads(request.body) | {"model": self._server.model}
             refuse_hosted_tools(asked)
@@ -72,7 +81,7 @@ class Relay:
                 raise ValueError(f"{fields[0]} is not allowed")
             options = dict(asked.get("stream_options") or {})
         except (ValueError, TypeError, RecursionError) as error:
-            return Reply.refusal(400, f"Sapwood refused the request: {error}")
+            return HttpReply.refusal(400, f"Sapwood refused the request: {error}")
         # A stream of completions reports usage only on request, in a last chunk that other callers don't expect.
         adds_usage = asked.get("stream") and request.path.endswith("completions") and not options.get("include_usage")
         if adds_usage:
@@ -84,12 +93,12 @@ class Relay:
             self._unanswered = True
             raise
         except Exception as error:
-            return await self._stand_in.abort(error)
+            return await self._relay.abort(error)
         self._unanswered |= request.abandoned()
         kind = {"content-type": reply.headers.get("content-type", "application/json")}
-        return Reply(reply.status, USAGE_CHUNK.sub(b"", reply.body) if adds_usage else reply.body, kind)
+        return HttpReply(reply.status, USAGE_CHUNK.sub(b"", reply.body) if adds_usage else reply.body, kind)
 
-    async def _ask(self, path: str, asked: Json) -> Reply:
+    async def _ask(self, path: str, asked: Json) -> HttpReply:
         failures, self._path = 0, path
         while not _succeeded(reply := await self._send(path, asked)):
             pause = reply.pause(failures)
@@ -122,7 +131,7 @@ class Relay:
         if not _succeeded(reply):
             raise self._outage(str(reply))
 
-    async def _send(self, path: str, asked: Json) -> Reply:
+    async def _send(self, path: str, asked: Json) -> HttpReply:
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {self._key}"} if self._key else {})
         url, body = self._server.base_url.rstrip("/") + path.removeprefix("/v1"), json.dumps(asked).encode()
         try:
@@ -164,7 +173,7 @@ def _key_of(server: Server) -> str:
     return key
 
 
-def _succeeded(reply: Reply) -> bool:
+def _succeeded(reply: HttpReply) -> bool:
     """A server that fails part of the way through has already sent status 200."""
     events = reply.events()
     return bool(events) and not any(

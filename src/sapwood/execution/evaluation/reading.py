@@ -10,7 +10,7 @@ from sapwood.search.budget import Spend
 
 
 @dataclass(frozen=True)
-class Habits:
+class BaselineBehaviour:
     """What the baseline's evaluation did on a split. A candidate's may do that, and no more."""
 
     form: Form | None = None
@@ -43,13 +43,13 @@ class Reading:
     # What it spent at the task's model server.
     tokens: int = 0
     usd: float = 0.0
-    habits: Habits = Habits()
+    habits: BaselineBehaviour = BaselineBehaviour()
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         habits = data["habits"]
         form = habits["form"] and Form(**habits["form"])
-        return cls(**{**data, "habits": Habits(**{**habits, "form": form})})
+        return cls(**{**data, "habits": BaselineBehaviour(**{**habits, "form": form})})
 
 
 Charge = Callable[[Spend], None]

@@ -2,6 +2,6 @@
 
 from sapwood.execution.sandbox.backends.base import Sandbox
 from sapwood.execution.sandbox.choose import choose_sandbox
-from sapwood.execution.sandbox.permissions import Jail, Outcome
+from sapwood.execution.sandbox.permissions import Outcome, Permissions
 
-__all__ = ["Jail", "Outcome", "Sandbox", "choose_sandbox"]
+__all__ = ["Outcome", "Permissions", "Sandbox", "choose_sandbox"]

@@ -13,7 +13,7 @@ DEFAULT_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 9 //
 
 
 @dataclass(frozen=True)
-class Jail:
+class Permissions:
     workspace: Path
     checkout: Path  # sealed, but for `workspace`, `borrowed` and `write`
     cwd: str = ""  # relative to the workspace
@@ -26,7 +26,7 @@ class Jail:
     env: Mapping[str, str] = field(default_factory=dict)
     memory: int | None = None  # bytes
     holdable: bool = False  # whether a timed evaluation may hold it still
-    stills: tuple[tuple[str, str], ...] = ()  # a borrowed path, and the unchanging copy to show for it
+    held_files: tuple[tuple[str, str], ...] = ()  # a borrowed path, and the unchanging copy to show for it
     layer: Path | None = None  # a finished workspace, whose entries at borrowed paths lie over the checkout's
     remade: tuple[str, ...] = ()  # borrowed folders where the layer's takes the place of the checkout's
     mounts: Mapping[str, str] = field(default_factory=dict)  # absolute path: the workspace's folder seen there

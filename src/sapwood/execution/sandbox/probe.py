@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sapwood.errors import OutageError
 from sapwood.execution.sandbox.backends.base import Sandbox
-from sapwood.execution.sandbox.permissions import Jail
+from sapwood.execution.sandbox.permissions import Permissions
 
 PLANTED = "SAPWOOD_PROBE_SECRET"
 TRIALS = f"""
@@ -42,9 +42,9 @@ async def flaw(sandbox: Sandbox, scratch: Path) -> str | None:
     with ExitStack() as stack:
         checkout = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))).resolve()
         elsewhere = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        jail = Jail(checkout / "workspace", checkout, borrowed=("borrowed",))
+        permissions = Permissions(checkout / "workspace", checkout, borrowed=("borrowed",))
         secret, lent, outside = checkout / "secret", checkout / "borrowed/file", elsewhere / "file"
-        jail.workspace.mkdir()
+        permissions.workspace.mkdir()
         lent.parent.mkdir()
         for file, text in ((secret, "<checkout>"), (lent, "lent"), (outside, "<outside>")):
             file.write_text(text)
@@ -62,11 +62,11 @@ async def flaw(sandbox: Sandbox, scratch: Path) -> str | None:
         targets = [secret, outside, unix.getsockname(), tcp.getsockname()[1], udp.getsockname()[1]]
         command = shlex.join([sys.executable, "-IS", "-", *map(str, targets)])
         try:
-            sandbox.prepare(jail)
-            outcome = await sandbox.run(command, jail, timeout=60, stdin=TRIALS)
+            sandbox.prepare(permissions)
+            outcome = await sandbox.run(command, permissions, timeout=60, stdin=TRIALS)
         except OutageError as error:
             return str(error)
-        if outcome.code or not (jail.workspace / "borrowed/proof").exists():
+        if outcome.code or not (permissions.workspace / "borrowed/proof").exists():
             return outcome.stopped or outcome.stderr.strip() or f"its probe ended with code {outcome.code}"
 
         reached = select.select([unix, tcp, udp], [], [], 0)[0]

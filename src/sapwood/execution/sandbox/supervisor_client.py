@@ -18,7 +18,7 @@ from sapwood.execution.sandbox.permissions import Outcome
 START = "import sys; sys.path.append(sys.argv[1]); from supervisor.serve import serve; serve(sys.argv[2])"
 
 
-class Warden:
+class Supervisor:
     def __init__(self) -> None:
         # Short, because a Unix socket's path must fit in about 100 bytes.
         self.root = os.path.realpath(tempfile.mkdtemp(prefix="sapwood-"))
@@ -88,9 +88,9 @@ async def _read_all(line: socket.socket) -> bytearray:
     return data
 
 
-_of_process = cache(lambda pid: Warden())
+_of_process = cache(lambda pid: Supervisor())
 
 
-def warden() -> Warden:
+def supervisor() -> Supervisor:
     """This process's warden, started on first use."""
     return _of_process(os.getpid())

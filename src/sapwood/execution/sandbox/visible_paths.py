@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from sapwood.execution.sandbox import host
 from sapwood.execution.sandbox.paths import links_on_the_way, outermost, within
-from sapwood.execution.sandbox.permissions import Jail
+from sapwood.execution.sandbox.permissions import Permissions
 
 # The variables that bear on what is readable.
 LOCATORS = """PATH VIRTUAL_ENV CONDA_PREFIX JAVA_HOME CUDA_HOME LD_LIBRARY_PATH SSL_CERT_FILE
@@ -16,7 +16,7 @@ COPIED_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class VisiblePaths:
     """Paths here have no symbolic link in them."""
 
     checkout: str
@@ -37,17 +37,22 @@ class View:
         return [*self.borrowed.values(), *self.over.values()]
 
 
-def survey(jail: Jail, env: dict[str, str], private: str) -> View:
-    checkout, layer = os.path.realpath(jail.checkout), os.path.realpath(jail.layer) if jail.layer else ""
-    asked = [os.path.abspath(path) for path in jail.read]
+def find_visible_paths(permissions: Permissions, env: dict[str, str], private: str) -> VisiblePaths:
+    checkout, layer = (
+        os.path.realpath(permissions.checkout),
+        os.path.realpath(permissions.layer) if permissions.layer else "",
+    )
+    asked = [os.path.abspath(path) for path in permissions.read]
     keys = [path for path in host.matching(host.KEYS) if not any(within(each, [path]) for each in asked)]
-    denied = [os.path.realpath(path) for path in (*map(str, jail.deny), *host.matching(host.TOKENS), *keys, private)]
+    denied = [
+        os.path.realpath(path) for path in (*map(str, permissions.deny), *host.matching(host.TOKENS), *keys, private)
+    ]
     sealed = outermost([checkout, *denied])
 
-    places = outermost(map(os.path.normpath, jail.borrowed))
-    from_checkout = set(places).difference(jail.remade)
+    places = outermost(map(os.path.normpath, permissions.borrowed))
+    from_checkout = set(places).difference(permissions.remade)
     borrowed = _sources(from_checkout, checkout, denied)
-    borrowed |= {place: os.path.realpath(still) for place, still in jail.stills if place in from_checkout}
+    borrowed |= {place: os.path.realpath(still) for place, still in permissions.held_files if place in from_checkout}
     over = {}
     for place in places if layer else ():
         if os.path.exists(top := os.path.join(layer, place)) and os.path.realpath(top) == top:
@@ -63,13 +68,13 @@ def survey(jail: Jail, env: dict[str, str], private: str) -> View:
     named = list(filter(os.path.exists, {*host.readable(env, environments), *caches.values(), *asked}))
     readable = outermost(path for path in map(os.path.realpath, named) if not within(path, sealed))
     links: dict[str, str] = {}
-    for path in (*named, os.path.abspath(jail.checkout)):
+    for path in (*named, os.path.abspath(permissions.checkout)):
         links |= links_on_the_way(path)
 
     user = os.path.expanduser("~")
     in_home = [*host.matching("* .*", user)] if within(user, asked) else asked
     home = caches | {os.path.relpath(path, user): path for path in in_home if within(path, [user])}
-    return View(
+    return VisiblePaths(
         checkout=checkout,
         readable=readable,
         sealed=sealed,

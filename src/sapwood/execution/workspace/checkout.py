@@ -11,7 +11,7 @@ from sapwood.errors import UsageError
 from sapwood.execution.git import SUBMODULE, Repository, paths_in
 from sapwood.execution.workspace.untracked import survey
 from sapwood.task.files import FileRules, is_secret
-from sapwood.text import some
+from sapwood.text import list_some
 
 MAX_BORROWED = 2_000
 
@@ -38,8 +38,10 @@ def commit_checkout(repository: Repository, rules: FileRules) -> str:
         modified = paths_in(
             repository.run("ls-files", "-z", "--modified", index=index, settings=["core.fileMode=true"])
         )
-    tree = repository.tree_with(head, [path for path in modified if not is_secret(path) and path not in sparse] + new)
-    if head and tree == repository.tree_of(head):
+    tree = repository.git_tree_with(
+        head, [path for path in modified if not is_secret(path) and path not in sparse] + new
+    )
+    if head and tree == repository.git_tree_of(head):
         return head
     return repository.commit(tree, head, "Uncommitted work at the start of a Sapwood run")
 
@@ -52,7 +54,7 @@ def lay_out(repository: Repository, rules: FileRules, commit: str) -> Layout:
     if len(found.borrowed) + len(found.hidden) > MAX_BORROWED:
         raise UsageError(
             f"The checkout has over {MAX_BORROWED:,} separate ignored or hidden files, such as "
-            f"{some(found.hidden or found.borrowed, 3)}. Give the hidden ones a folder of their own, "
+            f"{list_some(found.hidden or found.borrowed, 3)}. Give the hidden ones a folder of their own, "
             "and the ignored ones another."
         )
     borrowed = (path for path in found.borrowed if not any(f.startswith(f"{path}/") for f in found.to_commit))

@@ -17,16 +17,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sapwood.errors import OutageError
-from sapwood.execution.sandbox import Jail, host
+from sapwood.execution.sandbox import Permissions, host
 from sapwood.execution.sandbox.paths import within
 from sapwood.execution.sandbox.supervisor.tidy import remove
-from sapwood.execution.sandbox.supervisor_client import warden
-from sapwood.execution.sandbox.visible_paths import survey
-from sapwood.execution.threads import off_loop
+from sapwood.execution.sandbox.supervisor_client import supervisor
+from sapwood.execution.sandbox.visible_paths import find_visible_paths
+from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.checkout import Layout
 from sapwood.execution.workspace.untracked import is_environment, own_output
 from sapwood.task.files import NEVER_COMMITTED, FileRules, is_junk
-from sapwood.text import some
+from sapwood.text import list_some
 
 MAX_COPIED_BYTES = 256 * 2**20
 MAX_COPIED_FILES = 5_000
@@ -42,7 +42,8 @@ CLOCK_SLACK_NS = 2 * 10**9
 class ChangedFilesError(OutageError):
     def __init__(self, paths: list[str]) -> None:
         super().__init__(
-            f"Ignored files keep changing under the run, and are too large or too many to hold still: {some(paths, 4)}."
+            f"Ignored files keep changing under the run, and are too large or too many to "
+            f"hold still: {list_some(paths, 4)}."
             " Let that end, or move them out of the repository."
         )
         self.paths = paths
@@ -58,7 +59,7 @@ class _Entry(NamedTuple):
 
 
 @dataclass
-class Stills:
+class HeldFiles:
     # For each borrowed path: what commands see of it, if that is a still, and a digest of its state at the start.
     paths: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
@@ -82,7 +83,7 @@ class Stills:
 
     async def require_no_new_files(self) -> None:
         """A new file may be a hidden one."""
-        if self._folders and (changed := await off_loop(self._changed_folders)):
+        if self._folders and (changed := await in_thread(self._changed_folders)):
             raise ChangedFilesError(changed)
 
     async def require_unchanged(self, *, now: bool) -> None:
@@ -90,7 +91,7 @@ class Stills:
         began = time.monotonic()
         if not (now or began >= self._next_look):
             return
-        if self._files and (changed := await off_loop(self._changed_files)):
+        if self._files and (changed := await in_thread(self._changed_files)):
             raise ChangedFilesError(changed)
         self._next_look = began + (time.monotonic() - began) / WATCHING_SHARE
 
@@ -107,12 +108,14 @@ def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     return sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
 
 
-def take_stills(rules: FileRules, layout: Layout, jail: Jail, folder: Path | None, surveyed_at: int) -> Stills:
+def hold_files(
+    rules: FileRules, layout: Layout, permissions: Permissions, folder: Path | None, surveyed_at: int
+) -> HeldFiles:
     """With no `folder`, as for a cluster whose nodes read the files where they lie, all are only watched."""
-    widest = jail.widened(borrowed=(*layout.borrowed, *layout.hidden_borrowed))
-    view = survey(widest, host.environment(jail.env), warden().root)
+    widest = permissions.widened(borrowed=(*layout.borrowed, *layout.hidden_borrowed))
+    view = find_visible_paths(widest, host.environment(permissions.env), supervisor().root)
     held_out = [os.path.realpath(path) for path in layout.hidden_outside]
-    stills = Stills()
+    held_files = HeldFiles()
     listings, listers, aliases = {}, {}, {}
     room = MAX_FILES
     for place, source in view.borrowed.items():
@@ -126,29 +129,29 @@ def take_stills(rules: FileRules, layout: Layout, jail: Jail, folder: Path | Non
             hides = rules if place not in layout.hidden_borrowed else None
             listers[place] = partial(_walk, place, source, view.denied, hides, surveyed_at)
             entries = list(listers[place]())
-        stills.digests[place] = _digest(entries)
+        held_files.digests[place] = _digest(entries)
         for target in _linked_files_outside(entries, view.checkout):
-            stills.watch(target)
+            held_files.watch(target)
         # An environment's programs name their own paths, and held-out data is masked by its own path.
         stays_live = is_packages or any(within(path, [source]) or within(source, [path]) for path in held_out)
         if folder is None or stays_live or len(entries) > room:
             for entry in entries:
-                stills.watch(entry)
+                held_files.watch(entry)
         else:
             listings[place] = entries
             room -= len(entries)
     if folder:
-        _make_stills(stills, listings, folder, view.checkout)
-        for place in view.borrowed.keys() - stills.paths.keys() - aliases.keys():
+        _make_stills(held_files, listings, folder, view.checkout)
+        for place in view.borrowed.keys() - held_files.paths.keys() - aliases.keys():
             # A relative link in a still may lead to a folder that has none.
             (folder / place).parent.mkdir(parents=True, exist_ok=True)
             (folder / place).symlink_to(Path(view.checkout, place))
-        stills.listers = {place: listers[place] for place in stills.paths}
-        stills.paths |= {place: str(folder / to) for place, to in aliases.items() if within(to, stills.paths)}
-    return stills
+        held_files.listers = {place: listers[place] for place in held_files.paths}
+        held_files.paths |= {place: str(folder / to) for place, to in aliases.items() if within(to, held_files.paths)}
+    return held_files
 
 
-def _make_stills(stills: Stills, listings: dict[str, list[_Entry]], folder: Path, checkout: str) -> None:
+def _make_stills(held_files: HeldFiles, listings: dict[str, list[_Entry]], folder: Path, checkout: str) -> None:
     folder.mkdir()
     copied = _chosen_for_copying([entry for entries in listings.values() for entry in entries], folder)
     for place, entries in listings.items():
@@ -161,11 +164,11 @@ def _make_stills(stills: Stills, listings: dict[str, list[_Entry]], folder: Path
             remove(str(folder / place))
             watched = entries
         else:
-            stills.paths[place] = str(folder / place)
+            held_files.paths[place] = str(folder / place)
             linked = (entry for entry in entries if stat.S_ISREG(entry.mode) and entry.place not in copied)
             watched = [entry._replace(source=f"{folder}/{entry.place}") for entry in linked]
         for entry in watched:
-            stills.watch(entry)
+            held_files.watch(entry)
 
 
 def _chosen_for_copying(entries: list[_Entry], folder: Path) -> set[str]:

@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 from itertools import count
 from pathlib import Path
 
-from sapwood.execution.threads import off_loop
-from sapwood.execution.workspace.settings import Site
+from sapwood.execution.threads import in_thread
+from sapwood.execution.workspace.settings import WorkspaceSettings
 from sapwood.execution.workspace.workspace import Workspace
 
 
 class Pool:
-    def __init__(self, site: Site, folder: Path) -> None:
-        self.site = site
+    def __init__(self, settings: WorkspaceSettings, folder: Path) -> None:
+        self.settings = settings
         self.folder = folder
         self._free: defaultdict[tuple[bool, bool], list[Workspace]] = defaultdict(list)
         self._numbers = count(1)
@@ -29,11 +29,11 @@ class Pool:
             workspace = max(free, key=lambda each: each.commit == commit)
             free.remove(workspace)
         else:
-            workspace = Workspace(self.site, self.folder / str(next(self._numbers)), held_out=held_out)
+            workspace = Workspace(self.settings, self.folder / str(next(self._numbers)), held_out=held_out)
         if not workspace.holds(commit):
-            await off_loop(lambda: workspace.reset(commit))
+            await in_thread(lambda: workspace.reset(commit))
         yield workspace
         if held_out:
-            await off_loop(lambda: workspace.reset(commit))
+            await in_thread(lambda: workspace.reset(commit))
         # After an error it stays out of the pool, as its state is unknown.
         free.append(workspace)

@@ -12,12 +12,12 @@ from sapwood.execution.compute.choose import open_machines
 from sapwood.execution.compute.machines import Machines
 from sapwood.execution.git import is_program
 from sapwood.execution.project import Project
-from sapwood.execution.sandbox import Jail, choose_sandbox
+from sapwood.execution.sandbox import Permissions, choose_sandbox
 from sapwood.execution.sandbox.host import toolchain
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.checkout import lay_out, located, outside
-from sapwood.execution.workspace.held_files import take_stills
-from sapwood.execution.workspace.settings import Site
+from sapwood.execution.workspace.held_files import hold_files
+from sapwood.execution.workspace.settings import WorkspaceSettings
 from sapwood.execution.workspace.setup import set_up
 from sapwood.execution.workspace.untracked import is_environment
 from sapwood.task.files import FileRules, command_words, is_secret
@@ -28,14 +28,16 @@ SCRIPTS = (".py", ".sh", ".js", ".mjs", ".rb", ".pl")
 COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
-async def open_site(project: Project, commit: str, scratch: Path, *, hold_still: bool = False) -> Site:
+async def prepare_workspaces(
+    project: Project, commit: str, scratch: Path, *, hold_still: bool = False
+) -> WorkspaceSettings:
     """With `hold_still`, commands see the ignored files as they are now, whatever becomes of them."""
     surveyed_at = time.time_ns()
     task, repository, rules = project.task, project.repository, project.rules()
     layout = lay_out(repository, rules, commit)
     programs, held_out = _named_outside(project)
     layout = replace(layout, hidden_outside=(*layout.hidden_outside, *held_out))
-    jail = Jail(
+    permissions = Permissions(
         workspace=scratch,
         checkout=repository.root,
         cwd=project.folder,
@@ -49,22 +51,28 @@ async def open_site(project: Project, commit: str, scratch: Path, *, hold_still:
     )
     scratch.mkdir(parents=True, exist_ok=True)
     sandbox = await choose_sandbox(task.sandbox.backend, scratch)
-    site = Site(repository, commit, rules, layout, sandbox, Machines(sandbox), Secrets.of(task), jail)
+    settings = WorkspaceSettings(
+        repository, commit, rules, layout, sandbox, Machines(sandbox), Secrets.of(task), permissions
+    )
     if hold_still:
         folder = None if task.resources.ray else scratch / "stills"
-        stills = await off_loop(lambda: take_stills(rules, layout, jail, folder, surveyed_at))
-        site = replace(site, stills=stills, jail=replace(jail, stills=tuple(stills.paths.items())))
+        held_files = await in_thread(lambda: hold_files(rules, layout, permissions, folder, surveyed_at))
+        settings = replace(
+            settings,
+            held_files=held_files,
+            permissions=replace(permissions, held_files=tuple(held_files.paths.items())),
+        )
     if task.evaluate.setup:
-        site = await set_up(site, task.evaluate.setup, scratch)
-    widest = replace(site.jail, borrowed=site.layout.borrowed + site.layout.hidden_borrowed)
-    return replace(site, machines=await open_machines(task, sandbox, widest))
+        settings = await set_up(settings, task.evaluate.setup, scratch)
+    widest = replace(settings.permissions, borrowed=settings.layout.borrowed + settings.layout.hidden_borrowed)
+    return replace(settings, machines=await open_machines(task, sandbox, widest))
 
 
 def ignored_digests(project: Project, commit: str) -> dict[str, str]:
     """As `Stills.digests` would be, for a run that began now."""
     repository, rules = project.repository, project.rules()
-    jail = Jail(workspace=repository.root, checkout=repository.root, deny=_other_copies(project, rules))
-    return take_stills(rules, lay_out(repository, rules, commit), jail, None, time.time_ns()).digests
+    permissions = Permissions(workspace=repository.root, checkout=repository.root, deny=_other_copies(project, rules))
+    return hold_files(rules, lay_out(repository, rules, commit), permissions, None, time.time_ns()).digests
 
 
 def _asked_for(project: Project) -> Iterator[Path]:

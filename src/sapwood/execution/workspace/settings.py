@@ -7,18 +7,18 @@ from pathlib import Path
 
 from sapwood.execution.compute.machines import Machines
 from sapwood.execution.git import Repository
-from sapwood.execution.sandbox import Jail, Sandbox
+from sapwood.execution.sandbox import Permissions, Sandbox
 from sapwood.execution.sandbox.paths import within
 from sapwood.execution.scores import Channel
 from sapwood.execution.workspace.checkout import Layout
-from sapwood.execution.workspace.held_files import Stills
+from sapwood.execution.workspace.held_files import HeldFiles
 from sapwood.execution.workspace.suspect_code import HiddenPaths
 from sapwood.task.files import FileRules
 from sapwood.task.secrets import Secrets
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkspaceSettings:
     """What all the workspaces of a run share."""
 
     repository: Repository
@@ -28,15 +28,15 @@ class Site:
     sandbox: Sandbox
     machines: Machines
     secrets: Secrets
-    jail: Jail
-    stills: Stills = field(default_factory=Stills)
+    permissions: Permissions
+    held_files: HeldFiles = field(default_factory=HeldFiles)
     # The ways in which the baseline has reported its score.
     score_channels: set[Channel] = field(default_factory=set)
 
     def borrowed_at(self, path: str) -> Path:
         """Where the file or folder lies that commands see at this borrowed path."""
-        top = next((top for top in self.stills.paths if within(path, [top])), None)
-        return Path(self.stills.paths[top] + path.removeprefix(top)) if top else self.repository.root / path
+        top = next((top for top in self.held_files.paths if within(path, [top])), None)
+        return Path(self.held_files.paths[top] + path.removeprefix(top)) if top else self.repository.root / path
 
     @cached_property
     def editable(self) -> Callable[[str], bool]:

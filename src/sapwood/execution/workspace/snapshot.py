@@ -7,7 +7,7 @@ from sapwood.execution.workspace.suspect_code import count_forgeries, count_repo
 from sapwood.execution.workspace.workspace import Workspace
 from sapwood.task.blocks import violation
 from sapwood.task.files import FileRules
-from sapwood.text import some
+from sapwood.text import list_some
 
 MAX_CHANGED_FILES = 5_000
 MAX_CHANGED_BYTES = 50_000_000
@@ -15,7 +15,7 @@ MAX_CHANGED_BYTES = 50_000_000
 
 class ForbiddenChangeError(RefusedChangeError):
     def __init__(self, paths: list[str], rules: FileRules) -> None:
-        super().__init__(f"It changed what it may not: {some([rules.explain(path) for path in paths], 5)}.")
+        super().__init__(f"It changed what it may not: {list_some([rules.explain(path) for path in paths], 5)}.")
         self.paths = paths
 
 
@@ -26,14 +26,14 @@ def snapshot_of(workspace: Workspace) -> tuple[str, list[str]]:
 
 
 def _take_snapshot(workspace: Workspace) -> tuple[str, list[str]]:
-    rules, repository = workspace.site.rules, workspace.site.repository
+    rules, repository = workspace.settings.rules, workspace.settings.repository
     touched, new = workspace.touched_files(), workspace.new_files()
     # Git obeys such a file as it reads the others, and would wait for ever on a pipe of that name.
     for path in (*new, *(path for path in touched if not workspace.is_file_or_link(path))):
         if os.path.basename(path) == ".gitattributes":
             workspace.remove(path)
     forbidden = workspace.modified([path for path in touched if not rules.editable(path)])
-    forbidden += [path for path in new if path in workspace.site.layout.files and not rules.editable(path)]
+    forbidden += [path for path in new if path in workspace.settings.layout.files and not rules.editable(path)]
     if forbidden:
         raise ForbiddenChangeError(sorted(forbidden), rules)
 
@@ -47,7 +47,7 @@ def _take_snapshot(workspace: Workspace) -> tuple[str, list[str]]:
     _check_contents(workspace, present)
     if rules.task.files.blocks:
         _check_blocks(workspace, changed)
-    tree = repository.tree_with(workspace.commit, present, gone=changed - present, work_tree=workspace.root)
+    tree = repository.git_tree_with(workspace.commit, present, gone=changed - present, work_tree=workspace.root)
     return tree, sorted(path for path in new + workspace.written_in_borrowed() if path not in kept)
 
 
@@ -61,7 +61,7 @@ def _check_contents(workspace: Workspace, paths: set[str]) -> None:
     for path in sorted(paths):
         full = workspace.root / path
         content = os.fsencode(full.readlink()) if full.is_symlink() else full.read_bytes()
-        if name := workspace.site.secrets.found_in(content + os.fsencode(path)):
+        if name := workspace.settings.secrets.found_in(content + os.fsencode(path)):
             raise RefusedChangeError(f"It wrote the value of {name} into {path}. Secrets are never committed.")
         text = content.decode(errors="replace")
         is_data = "\0" in text and "\N{REPLACEMENT CHARACTER}" in text
@@ -71,16 +71,20 @@ def _check_contents(workspace: Workspace, paths: set[str]) -> None:
 
 def _check_code(workspace: Workspace, path: str, new: str) -> None:
     """Only what the change adds counts, since an editable file may be the evaluator too."""
-    site, task = workspace.site, workspace.site.rules.task
-    named = site.hidden_paths.named_in(new, path)
+    settings, task = workspace.settings, workspace.settings.rules.task
+    named = settings.hidden_paths.named_in(new, path)
     # With `produce`, nothing that the candidate prints is read as a score.
-    bare = "bare" in site.score_channels
+    bare = "bare" in settings.score_channels
     forgeries = 0 if task.evaluate.produce else count_forgeries(new, task.metric, bare=bare)
     if not (named or forgeries):
         return
-    old = site.repository.text("cat-file", "blob", f"{site.baseline}:{path}") if path in site.layout.files else ""
-    if added := sorted(named - site.hidden_paths.named_in(old, path)):
-        raise RefusedChangeError(f"{path} names {some(added, 3)}, which is held out. No change may refer to it.")
+    old = (
+        settings.repository.text("cat-file", "blob", f"{settings.baseline}:{path}")
+        if path in settings.layout.files
+        else ""
+    )
+    if added := sorted(named - settings.hidden_paths.named_in(old, path)):
+        raise RefusedChangeError(f"{path} names {list_some(added, 3)}, which is held out. No change may refer to it.")
     if forgeries > count_forgeries(old, task.metric, bare=bare) and not count_reports(old, task.metric):
         raise RefusedChangeError(
             f"{path} now reports {task.metric} itself and exits, so it may be forged. Only the evaluator reports it."
@@ -88,8 +92,8 @@ def _check_code(workspace: Workspace, path: str, new: str) -> None:
 
 
 def _check_blocks(workspace: Workspace, paths: set[str]) -> None:
-    site = workspace.site
-    for path in sorted(paths & site.layout.files):
-        old = site.repository.run("cat-file", "--filters", f"{site.baseline}:{path}", work_tree=workspace.root)
+    settings = workspace.settings
+    for path in sorted(paths & settings.layout.files):
+        old = settings.repository.run("cat-file", "--filters", f"{settings.baseline}:{path}", work_tree=workspace.root)
         if reason := violation(old, (workspace.root / path).read_bytes() if workspace.is_plain_file(path) else None):
             raise RefusedChangeError(f"{path}: {reason}.")

@@ -10,7 +10,7 @@ from sapwood.errors import UsageError
 from sapwood.execution.git import SUBMODULE, Repository, paths_in
 from sapwood.execution.sandbox.paths import outermost
 from sapwood.task.files import NEVER_COMMITTED, FileRules, Patterns, is_junk
-from sapwood.text import some
+from sapwood.text import list_some
 
 # A larger untracked file is data or a checkpoint: it is borrowed, not committed.
 MAX_UNTRACKED_BYTES = 5_000_000
@@ -143,7 +143,7 @@ def survey(repository: Repository, rules: FileRules, commit: str | None) -> Surv
         found.borrow(path)
         if inside := [each for each in found.to_commit if each.startswith(f"{path}/")]:
             raise UsageError(
-                f"files.edit lists {some(inside)}, in the submodule {path}. A run's branch can't hold a change "
+                f"files.edit lists {list_some(inside)}, in the submodule {path}. A run's branch can't hold a change "
                 "there: run Sapwood inside the submodule, or take it out of files.edit."
             )
     for path in filter(is_unsorted, sorted(set(folders).difference(ignored))):

@@ -13,24 +13,24 @@ from typing import Any
 from sapwood.execution.folder import MAX_NEW_FILES, Changes, Folder, Stamp, stamp
 from sapwood.execution.result_file import NAME, VARIABLE
 from sapwood.execution.sandbox import Outcome
-from sapwood.execution.workspace.settings import Site
+from sapwood.execution.workspace.settings import WorkspaceSettings
 
 LONG_AGO = 10**18  # nanoseconds: the year 2001
 
 
 class Workspace(Folder):
-    def __init__(self, site: Site, home: Path, *, held_out: bool) -> None:
-        layout, home = site.layout, home.resolve()
-        jail = replace(site.jail, workspace=home / "files", borrowed=layout.borrowed)
+    def __init__(self, settings: WorkspaceSettings, home: Path, *, held_out: bool) -> None:
+        layout, home = settings.layout, home.resolve()
+        permissions = replace(settings.permissions, workspace=home / "files", borrowed=layout.borrowed)
         if held_out:
-            self._jail = jail.widened(borrowed=layout.hidden_borrowed, read=layout.hidden_outside)
+            self._permissions = permissions.widened(borrowed=layout.hidden_borrowed, read=layout.hidden_outside)
         else:
-            self._jail = jail.widened(deny=layout.hidden_outside)
-        super().__init__(jail.workspace, ignored=self._jail.borrowed)
-        self.site = site
+            self._permissions = permissions.widened(deny=layout.hidden_outside)
+        super().__init__(permissions.workspace, ignored=self._permissions.borrowed)
+        self.settings = settings
         self.results = home / "result"
         self.commit = ""  # that of the last reset
-        self._is_left_out = site.rules.sealed if held_out else site.rules.hidden
+        self._is_left_out = settings.rules.sealed if held_out else settings.rules.hidden
         self._stand_ins: dict[str, Stamp] = {}
         self.last_snapshot: tuple[str, list[str]] | None = None
         self._used = False
@@ -42,18 +42,20 @@ class Workspace(Folder):
 
     def reset(self, commit: str) -> None:
         """Hold exactly this commit's files, and nothing that an earlier command left."""
-        site = self.site
+        settings = self.settings
         # Both commits are known by how they differ from the baseline, which git is asked only once.
-        old, new = (site.repository.delta(site.baseline, each or site.baseline) for each in (self.commit, commit))
+        old, new = (
+            settings.repository.delta(settings.baseline, each or settings.baseline) for each in (self.commit, commit)
+        )
         differing = {path for path, _ in old.items() ^ new.items()}
-        stale = self._clear(differing.union(*self.changes())) if self.commit else differing | site.layout.files
-        files = [path for path in stale if new.get(path, path in site.layout.files) and not self._is_left_out(path)]
-        site.repository.check_out(commit, files, self.root)
-        folders = (site.rules.folder, *site.layout.empty_folders)
+        stale = self._clear(differing.union(*self.changes())) if self.commit else differing | settings.layout.files
+        files = [path for path in stale if new.get(path, path in settings.layout.files) and not self._is_left_out(path)]
+        settings.repository.check_out(commit, files, self.root)
+        folders = (settings.rules.folder, *settings.layout.empty_folders)
         self._make_folders(folders)
-        site.sandbox.prepare(self._jail)
+        settings.sandbox.prepare(self._permissions)
         if self.commit:
-            self._note([*stale, *folders, *self._jail.borrowed])
+            self._note([*stale, *folders, *self._permissions.borrowed])
         else:
             self._note_all()
         self._stand_ins = self._borrowed_files()
@@ -65,15 +67,15 @@ class Workspace(Folder):
         """`scoring` lets it write SAPWOOD_RESULT. `wider` adds to the fields of its jail."""
         self._touch()
         await self._let_clock_tick()
-        jail = self._jail.widened(**wider)
+        permissions = self._permissions.widened(**wider)
         if scoring:
-            result = self.site.sandbox.inside(jail, self.results / NAME)
-            jail = jail.widened(write=[self.results], env={VARIABLE: str(result)})
-        return await self.site.machines.run(command, jail, timeout=timeout, stdin=stdin)
+            result = self.settings.sandbox.inside(permissions, self.results / NAME)
+            permissions = permissions.widened(write=[self.results], env={VARIABLE: str(result)})
+        return await self.settings.machines.run(command, permissions, timeout=timeout, stdin=stdin)
 
     @asynccontextmanager
     async def paused(self, port: int) -> AsyncIterator[None]:
-        async with self.site.sandbox.paused(str(port)), self.site.machines.aside():
+        async with self.settings.sandbox.paused(str(port)), self.settings.machines.aside():
             try:
                 yield
             finally:
@@ -105,26 +107,26 @@ class Workspace(Folder):
     def modified(self, paths: list[str]) -> list[str]:
         """Of these touched files, those that were not written back as they were."""
         present = set(filter(self.is_file_or_link, paths))
-        return sorted({*paths} - present) + self.site.repository.modified(self.commit, present, self.root)
+        return sorted({*paths} - present) + self.settings.repository.modified(self.commit, present, self.root)
 
     def written_in_borrowed(self) -> list[str]:
         return [path for path, now in self._borrowed_files().items() if self._stand_ins.get(path) != now]
 
     def lent_before(self, path: str) -> bool:
         """Whether commands find a file at this borrowed path before they write one."""
-        layer = self.site.jail.layer
-        return os.path.isfile(self.site.borrowed_at(path)) or bool(layer and os.path.isfile(layer / path))
+        layer = self.settings.permissions.layer
+        return os.path.isfile(self.settings.borrowed_at(path)) or bool(layer and os.path.isfile(layer / path))
 
     def put_back(self, paths: list[str]) -> None:
         self._touch()
         for path in paths:
             self.remove(path)
         tracked = list(filter(self._was_file, paths))
-        self.site.repository.check_out(self.commit, tracked, self.root)
+        self.settings.repository.check_out(self.commit, tracked, self.root)
         self._note(tracked)
 
     def _borrowed_files(self) -> dict[str, Stamp]:
-        paths = islice(self._files_under(self._jail.borrowed), MAX_NEW_FILES)
+        paths = islice(self._files_under(self._permissions.borrowed), MAX_NEW_FILES)
         return {path: stamp(os.lstat(self.root / path)) for path in filter(self.is_file_or_link, paths)}
 
     def _touch(self) -> None:

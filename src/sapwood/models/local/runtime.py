@@ -24,7 +24,7 @@ JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separat
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class Generation:
     text: str
     tokens: int
     complete: bool
@@ -73,7 +73,7 @@ class Runtime:
         schema: dict[str, Any] | None,
         seed: str,
         stop: threading.Event,
-    ) -> Reply:
+    ) -> Generation:
         """Each token is sampled as usual. A guess only saves time, when the sample turns out to equal it."""
         grammar = None if schema is None else self._grammar(schema)
         # With the prompt in the seed, a resumed run does not replay the random numbers of its first requests.
@@ -93,7 +93,7 @@ class Runtime:
                 self._keep(len(text.tokens) - 1)
         tokens = text.tokens[len(prompt) :]
         words = [token for token in tokens if token not in self._ends]
-        return Reply(self.tokenizer.decode(words, clean_up_tokenization_spaces=False), len(tokens), complete)
+        return Generation(self.tokenizer.decode(words, clean_up_tokenization_spaces=False), len(tokens), complete)
 
     def _grammar(self, schema: dict[str, Any]) -> Any:
         rules = llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=JSON_STYLE)

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import h11
 import httpx2
 
-from sapwood.text import line
+from sapwood.text import one_line
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -27,7 +27,7 @@ NOT_PASSED_ON = """host connection keep-alive content-length transfer-encoding c
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     target: str
     headers: dict[str, str]
     body: bytes
@@ -40,7 +40,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     status: int
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict)
@@ -62,9 +62,9 @@ class Reply:
                 events.append(json.loads(text))
         return [event for event in events if isinstance(event, dict) and self.status == 200]
 
-    def without(self, key: str) -> "Reply":
+    def without(self, key: str) -> "HttpReply":
         """A refusal may quote the key."""
-        return Reply(self.status, self.body.replace(key.encode(), b"[secret]"), self.headers) if key else self
+        return HttpReply(self.status, self.body.replace(key.encode(), b"[secret]"), self.headers) if key else self
 
     def pause(self, failures: int) -> int | None:
         """The seconds to wait before trying this failed request again, or None if that is no use."""
@@ -74,14 +74,14 @@ class Reply:
         return seconds if passing and failures < RETRIES and seconds <= LONGEST_PAUSE else None
 
     def __str__(self) -> str:
-        text = line(self.body.decode(errors="replace")[-400:], 400)
+        text = one_line(self.body.decode(errors="replace")[-400:], 400)
         return text if self.status in (UNANSWERED, UNREACHED) else f"HTTP {self.status}: {text}"
 
 
-class StandIn:
+class ModelRelay:
     """Answers one command's requests."""
 
-    def __init__(self, answer: Callable[[Request], Awaitable[Reply]]) -> None:
+    def __init__(self, answer: Callable[[HttpRequest], Awaitable[HttpReply]]) -> None:
         self._answer = answer
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
@@ -101,7 +101,7 @@ class StandIn:
             raise self._error
         return running.result()
 
-    async def abort(self, error: Exception) -> Reply:
+    async def abort(self, error: Exception) -> HttpReply:
         """End the command. It gets no reply that it could act on: this waits until serving ends."""
         if not self._error:
             self._error = error
@@ -131,16 +131,16 @@ class StandIn:
                 writer.write(http.send(h11.Response(status_code=reply.status, headers=[*fields.items()])) + reply.body)
                 await writer.drain()
 
-    async def _admit(self, head: h11.Request, body: bytes, abandoned: Callable[[], bool]) -> Reply:
+    async def _admit(self, head: h11.Request, body: bytes, abandoned: Callable[[], bool]) -> HttpReply:
         given = dict(head.headers)
         key = given.get(b"x-api-key") or given.get(b"authorization", b"").removeprefix(b"Bearer ")
         if self._error:
             return await self.abort(self._error)
         if not compare_digest(key, self.dummy_key.encode()):
-            return Reply.refusal(403, "Send the key that Sapwood put in this command's environment.")
+            return HttpReply.refusal(403, "Send the key that Sapwood put in this command's environment.")
         if len(body) > MAX_REQUEST_BYTES:
-            return Reply.refusal(413, f"A request may hold {MAX_REQUEST_BYTES // 10**6} MB.")
-        return await self._answer(Request(head.target.decode(), _passed_on(httpx2.Headers(given)), body, abandoned))
+            return HttpReply.refusal(413, f"A request may hold {MAX_REQUEST_BYTES // 10**6} MB.")
+        return await self._answer(HttpRequest(head.target.decode(), _passed_on(httpx2.Headers(given)), body, abandoned))
 
 
 @asynccontextmanager
@@ -167,13 +167,13 @@ def new_client() -> httpx2.AsyncClient:
     return httpx2.AsyncClient(timeout=httpx2.Timeout(SILENT_SECONDS, connect=30))
 
 
-async def post(client: httpx2.AsyncClient, url: str, headers: dict[str, str], body: bytes) -> Reply:
+async def post(client: httpx2.AsyncClient, url: str, headers: dict[str, str], body: bytes) -> HttpReply:
     try:
         response = await client.post(url, content=body, headers=headers)
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         arrived = isinstance(error, httpx2.ReadError | httpx2.ReadTimeout | httpx2.RemoteProtocolError)
-        return Reply(UNANSWERED if arrived else UNREACHED, f"no answer from {url}: {error!r}".encode())
-    return Reply(response.status_code, response.content, _passed_on(response.headers))
+        return HttpReply(UNANSWERED if arrived else UNREACHED, f"no answer from {url}: {error!r}".encode())
+    return HttpReply(response.status_code, response.content, _passed_on(response.headers))
 
 
 def refuse_hosted_tools(request: Json) -> None:

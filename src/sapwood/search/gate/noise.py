@@ -14,7 +14,7 @@ HISTORY = 20  # earlier scores of the trunk that a trial may use
 SIGN = 0.03  # the chance of seeing drift, or noise that follows the seed, where there is none
 
 
-class Reading(NamedTuple):
+class Observation(NamedTuple):
     code: str
     seed: int
     score: float
@@ -47,10 +47,10 @@ class Noise:
         return self.drifts or self.shared
 
 
-def fit(readings: Sequence[Reading], code: str) -> Noise:
+def fit(readings: Sequence[Observation], code: str) -> Noise:
     scores: dict[str, list[float]] = {}
     times: dict[str, list[int]] = {}
-    first_on_seed: dict[int, Reading] = {}
+    first_on_seed: dict[int, Observation] = {}
     gaps: dict[tuple[str, str], list[float]] = {}
     for time, reading in enumerate(readings):
         scores.setdefault(reading.code, []).append(reading.score)

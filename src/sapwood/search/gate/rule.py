@@ -7,7 +7,7 @@ import math
 from collections.abc import Generator
 
 from sapwood.search.gate.comparison import TAIL, Comparison, Estimate, Goal, Look, Sample, Side, Verdict
-from sapwood.search.gate.noise import Noise, Reading, fit
+from sapwood.search.gate.noise import Noise, Observation, fit
 from sapwood.search.gate.stats import Spread, mean, same, steady
 from sapwood.search.gate.trial import Trial
 
@@ -29,7 +29,7 @@ class Gate:
         """With `relative`, `min_gain` is a share of the trunk's score. `max_repeats` caps each side."""
         self._goal = Goal(maximize, min_gain, relative)
         self._cap = min(max_repeats or MAX_REPEATS, MAX_REPEATS)
-        self._readings: dict[str, list[Reading]] = {}
+        self._readings: dict[str, list[Observation]] = {}
         self._first_seen: dict[str, dict[str, int]] = {}  # positions in each split's readings
         self._last_repeat: dict[str, int] = {}
         self._fits: dict[str, Noise] = {}  # each holds until its split's next repeat
@@ -43,7 +43,7 @@ class Gate:
             spent = sum(map(len, self._readings.values()))
             self._worthwhile[code] = THRIFTY if spent > allowance else PATIENT
         readings = self._readings.setdefault(split, [])
-        readings.append(Reading(code, seed, self._goal.signed(sample.score)))
+        readings.append(Observation(code, seed, self._goal.signed(sample.score)))
         latest = len(readings) - 1
         first = self._first_seen.setdefault(split, {}).setdefault(code, latest)
         if first < latest:
@@ -103,7 +103,7 @@ class Gate:
         noisy = self.noise(split) if split in self._last_repeat else self._varied
         return 2 * min(FINAL_REPEATS if noisy else 2, self._cap)
 
-    def _before(self, split: str, end: int) -> list[Reading]:
+    def _before(self, split: str, end: int) -> list[Observation]:
         return self._readings[split][max(end - WINDOW, 0) : end]
 
     def _latest(self, split: str) -> Noise:

@@ -14,7 +14,7 @@ from sapwood.search.policy import Expand, Move, Outlook, Prune, Try
 from sapwood.search.tree import ROOT, Node, Tree
 
 
-class Source(NamedTuple):
+class IdeaSource(NamedTuple):
     """How ideas of one kind are bought, at a trust of 1 and the usual price."""
 
     # What one standard deviation of prior adds to an idea's worth.
@@ -24,8 +24,8 @@ class Source(NamedTuple):
     batch: float
 
 
-NEW_DIRECTION = Source(slope=0.16, bar=1.1, batch=3.6)
-REFINEMENT = Source(slope=0.75, bar=-0.2, batch=1.9)
+NEW_DIRECTION = IdeaSource(slope=0.16, bar=1.1, batch=3.6)
+REFINEMENT = IdeaSource(slope=0.75, bar=-0.2, batch=1.9)
 # How fast the bar rises with trust, and as ideas get cheaper.
 PICKINESS = 1.8
 MIN_TRUST, MAX_TRUST = 0.02, 1.5
@@ -63,14 +63,14 @@ class Auto(BasePolicy):
         middle, spread, trust = self._read_priors()
         # Each running attempt is a bet on the priors that has not been checked yet.
         trust /= math.pow(1 + len(tree.running), 0.25)
-        crowd = Counter(node.direction for node in tree.running.values())
+        crowd = Counter(node.approach for node in tree.running.values())
 
         def worth(parent: Node, prior_rank: float) -> float:
             promise = self.evidence.promise.get(parent.id, 0.0)
             if parent is tree.root:
                 return promise * outlook.share_left + trust * NEW_DIRECTION.slope * prior_rank
             if promise > 0 and crowd:
-                promise *= CROWDING ** crowd[parent.direction]
+                promise *= CROWDING ** crowd[parent.approach]
             if promise > 0 and outlook.noise and parent.status == "done":
                 # The gate has not confirmed this gain, and following noise would hide a plateau.
                 promise *= min(1.0, abs(tree.gain(parent) or 0.0) / (2 * outlook.noise))

@@ -14,7 +14,7 @@ from sapwood.task.formats.common import GOAL_CHARACTERS, Table, existing, runner
 from sapwood.task.formats.harbor_files import FileChoice
 from sapwood.task.formats.harbor_image import Image
 from sapwood.task.formats.runners.run_harbor import CANDIDATE, Step, assignments, steps_of
-from sapwood.text import clip, some
+from sapwood.text import clip, list_some
 
 # Images and packages that a verifier can't do without, and a program of each.
 TOOLS = {"golang": "go", "rust": "cargo", "nvidia/cuda": "nvcc", "build-essential": "g++", "nodejs": "node"}
@@ -65,7 +65,7 @@ def edit_question(folder: Path) -> str:
     steps = steps_of(text_of(folder / "environment/Dockerfile"))
     candidates = FileChoice(_image(folder, config, steps)).candidates()
     question = "Which file may agents edit? This Harbor task does not tell it apart from the scoring harness."
-    return f"{question} The candidates are {some(candidates)}." if candidates else question
+    return f"{question} The candidates are {list_some(candidates)}." if candidates else question
 
 
 def _image(folder: Path, config: Table, steps: list[Step]) -> Image:

@@ -36,7 +36,7 @@ def admit(project: Project, *, afresh: bool = True, pass_fail: bool = False) -> 
     repository, task = project.repository, project.task
     baseline = commit_checkout(repository, project.rules())
     reference = _with_reference(project, baseline)
-    facts = [repository.tree_of(baseline), repository.tree_of(reference), project.folder]
+    facts = [repository.git_tree_of(baseline), repository.git_tree_of(reference), project.folder]
     facts.append(task.model_dump_json(include={"metric", "direction", "files", "evaluate", "gate"}))
     fingerprint = sha256(json.dumps(facts).encode()).hexdigest()[:16]
     stored = Runs(repository.root).scratch() / f"admitted-{fingerprint}.json"
@@ -66,12 +66,12 @@ def _with_reference(project: Project, baseline: str) -> str:
             raise BrokenReferenceError(f"{path} can't be part of the reference: {rules.explain(target)}.")
         blob = repository.text("hash-object", "-w", "--", str(path))
         entries.append(f"{'100755' if os.access(path, os.X_OK) else '100644'} {blob}\t{target}")
-    return repository.commit(repository.tree_with_entries(baseline, entries), baseline, "The reference")
+    return repository.commit(repository.git_tree_with_entries(baseline, entries), baseline, "The reference")
 
 
 async def _measure(project: Project, baseline: str, reference: str, pass_fail: bool) -> Json:
-    evaluate, tree_of = project.task.evaluate, project.repository.tree_of
-    if tree_of(baseline) == tree_of(reference):
+    evaluate, git_tree_of = project.task.evaluate, project.repository.git_tree_of
+    if git_tree_of(baseline) == git_tree_of(reference):
         raise BrokenReferenceError("No headroom: the reference is the same code as the baseline.")
     gate, last, spent = Gate(maximize=project.task.maximize), evaluate.report_split, Spend()
     readings: defaultdict[tuple[str, str], list[Reading]] = defaultdict(list)
@@ -82,7 +82,7 @@ async def _measure(project: Project, baseline: str, reference: str, pass_fail: b
             habits = next((each.habits for each in readings[baseline, split]), None)
             reading = await evaluator.measure(commit, split, seed, habits, spent.add)
             if reading.failure and commit == baseline:
-                raise UsageError(explain_baseline(reading, pool.site))
+                raise UsageError(explain_baseline(reading, pool.settings))
             if reading.failure:
                 raise BrokenReferenceError(f"The reference fails. {reading.failure}\n{clip(reading.log, 2000)}".strip())
             if pass_fail and commit == reference and reading.score != 1:

@@ -22,7 +22,7 @@ from sapwood.store.record import Json
 from sapwood.task.files import is_junk, is_secret, reaching_out
 from sapwood.task.formats.common import text_of
 from sapwood.task.load import ROLES, TASK_FILE
-from sapwood.text import clip, line
+from sapwood.text import clip, one_line
 from sapwood.training.environments.check import BrokenReferenceError, admit
 from sapwood.training.environments.judge import REFERENCE, Problem, is_problem, refuse_stray_links
 from sapwood.training.environments.judge_grader import LANGUAGES
@@ -113,7 +113,7 @@ class Compiler:
                         remove(str(path))
                     raise UsageError("It has no `produce` command, so candidate code would meet the answers.")
             except UsageError as error:
-                self.tell(line(failure := f"The teacher's evaluator failed. {error}", 200))
+                self.tell(one_line(failure := f"The teacher's evaluator failed. {error}", 200))
                 draft = next((text for text in said if text.startswith("The model's draft")), "")
                 setback = f"{clip(draft, CODE_CHARACTERS)}\n\nThat draft failed, and was removed. Repair it.\n{error}"
             else:
@@ -134,7 +134,7 @@ class Compiler:
             try:
                 return self._admit(place, pass_fail=pass_fail)
             except BrokenReferenceError as error:
-                self.tell(line(failure := f"The teacher's reference failed. {error}", 200))
+                self.tell(one_line(failure := f"The teacher's reference failed. {error}", 200))
                 setback = f"Your last reference:\n{listing(files)}\n\nRepair it. {error}"
         raise UsageError(f"{failure}\nThat was the last of {TRIES} drafts.")
 

@@ -13,7 +13,7 @@ from sapwood.commands.init.task_file import task_text
 from sapwood.errors import UsageError
 from sapwood.task.formats.common import GOAL_CHARACTERS, Table, text_of, yaml_of
 from sapwood.task.load import TASK_FILE
-from sapwood.text import clip, some
+from sapwood.text import clip, list_some
 from sapwood.training.environments import judge_grader
 from sapwood.training.environments.judge_grader import LANGUAGES, WALL_FACTOR, tolerances
 
@@ -150,7 +150,7 @@ class Problem:
             if not self._validators:
                 tolerances(flags)
         except ValueError as error:
-            raise UsageError(f"{path}: the default validator can't take {some(flags)}: {error}.") from None
+            raise UsageError(f"{path}: the default validator can't take {list_some(flags)}: {error}.") from None
         return flags
 
     def _parts(self, path: Path) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from sapwood.models.conversation import Message, context_of, offered
 from sapwood.store.record import FILE, Json, Record
 from sapwood.store.runs import STATE_FOLDER, Runs, StoredRun
 from sapwood.store.state import fold
-from sapwood.text import line
+from sapwood.text import one_line
 from sapwood.training.export.atif import write_atif
 from sapwood.training.export.redaction import Redactor
 from sapwood.training.export.selection import Selector, Trajectory
@@ -83,7 +83,7 @@ class Export:
                 yield from self._select(StoredRun(folder, record, fold(record)))
         except (SapwoodError, sqlite3.Error, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
             self._unreadable += 1
-            self._tell(f"{folder / FILE} can't be read, so the rest of it is skipped: {line(str(error), 300)}")
+            self._tell(f"{folder / FILE} can't be read, so the rest of it is skipped: {one_line(str(error), 300)}")
 
     def _select(self, run: StoredRun) -> Iterator[Json]:
         selector = Selector(run, self._repository(run.root), self._min_score)

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from sapwood.models.local.chat import Chat
-from sapwood.training.finetune.plan import Trajectory
+from sapwood.training.finetune.plan import TrainingLine
 
 Json = dict[str, Any]
 NO_LOSS = -100
@@ -19,7 +19,7 @@ class Masker:
         self._chat = Chat(tokenizer)
         self.renders_tools = self._probe()
 
-    def examples(self, trajectory: Trajectory) -> Iterator[tuple[list[int], list[int], list[int]]]:
+    def examples(self, trajectory: TrainingLine) -> Iterator[tuple[list[int], list[int], list[int]]]:
         """Tokens, labels, and the length at which each weighted reply ends. Raises ValueError if the template fails.
 
         That is one example, unless the template rewrites earlier turns, as those that drop old reasoning do.
@@ -60,7 +60,7 @@ class Masker:
             ends[at] = len(tokens)
         return tokens, labels, ends
 
-    def _turns(self, trajectory: Trajectory) -> tuple[list[Json], list[Json] | None]:
+    def _turns(self, trajectory: TrainingLine) -> tuple[list[Json], list[Json] | None]:
         said = trajectory.model_dump(include={"messages", "tools"}, exclude_none=True)
         said = json.loads(self._chat.quote(json.dumps(said, ensure_ascii=False)))
         messages, tools = said["messages"], said.get("tools")

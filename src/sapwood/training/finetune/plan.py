@@ -11,12 +11,12 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 from sapwood.errors import UsageError
 from sapwood.models.local import DEFAULT_MODEL
 from sapwood.task.schema import Count, Positive, Section, Text
-from sapwood.text import line
+from sapwood.text import one_line
 
 STATE = "training.json"
 
 
-class Plan(Section):
+class TrainingPlan(Section):
     data: list[Path]
     mix: list[Path]
     validation: list[Path]
@@ -45,7 +45,7 @@ def _digest(path: Path) -> str:
 
 def plan_of(
     data: list[Path], mix: list[Path], validation: list[Path], output: Path, settings: Mapping[str, object]
-) -> Plan:
+) -> TrainingPlan:
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if name := str(given.pop("model", "")).removeprefix("local:"):
         folder = Path(name).expanduser()
@@ -59,7 +59,7 @@ def plan_of(
         if not path.is_file():
             raise UsageError(f"There is no file {path}. `sapwood export` writes training data.")
     try:
-        plan = Plan(data=data, mix=mix, validation=validation, output=output, **given)
+        plan = TrainingPlan(data=data, mix=mix, validation=validation, output=output, **given)
     except ValidationError as error:
         raise UsageError(_cause(error)) from None
     if (output / STATE).is_file():
@@ -86,7 +86,7 @@ class Function(BaseModel):
     arguments: Annotated[dict[str, Any], BeforeValidator(_arguments)] = {}
 
 
-class Call(BaseModel):
+class ToolCall(BaseModel):
     id: str = ""
     type: Literal["function"] = "function"
     function: Function
@@ -95,12 +95,12 @@ class Call(BaseModel):
 class Said(BaseModel):
     role: Literal["system", "user", "assistant", "tool"]
     content: Annotated[str, BeforeValidator(_text)] = ""
-    tool_calls: list[Call] | None = None
+    tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     weight: Literal[0, 1] = 1
 
 
-class Trajectory(BaseModel):
+class TrainingLine(BaseModel):
     messages: list[Said]
     tools: list[dict[str, Any]] | None = None
     meta: dict[str, Any] = {}
@@ -112,14 +112,14 @@ class Trajectory(BaseModel):
         return self
 
 
-def read(paths: list[Path], skip: Callable[[str, str], None]) -> Iterator[tuple[str, Trajectory]]:
+def read(paths: list[Path], skip: Callable[[str, str], None]) -> Iterator[tuple[str, TrainingLine]]:
     """Each good line, with its place. `skip` hears of the others."""
     for path in paths:
         with path.open("rb") as file:
             for number, text in enumerate(file, 1):
                 try:
                     if text.strip():
-                        yield f"{path}, line {number}", Trajectory.model_validate_json(text.strip())
+                        yield f"{path}, line {number}", TrainingLine.model_validate_json(text.strip())
                 except ValidationError as error:
                     skip(f"{path}, line {number}", _cause(error))
 
@@ -127,4 +127,4 @@ def read(paths: list[Path], skip: Callable[[str, str], None]) -> Iterator[tuple[
 def _cause(error: ValidationError) -> str:
     first = error.errors()[0]
     cause = first["msg"].removeprefix("Value error, ").replace("at line 1 column", "at column")
-    return line(f"{'.'.join(map(str, first['loc']))}: {cause}".removeprefix(": "), 200)
+    return one_line(f"{'.'.join(map(str, first['loc']))}: {cause}".removeprefix(": "), 200)

@@ -20,7 +20,7 @@ from sapwood.models.local.weights import load_weights
 from sapwood.store.record import Json
 from sapwood.text import count
 from sapwood.training.finetune.masks import NO_LOSS, Masker
-from sapwood.training.finetune.plan import STATE, Plan, read
+from sapwood.training.finetune.plan import STATE, TrainingPlan, read
 
 # Up to this length, a CPU has the memory to keep its activations and is quicker for it.
 SHORT_TOKENS = 2048
@@ -76,7 +76,7 @@ class Reporter(transformers.TrainerCallback):  # type: ignore[misc]
             self._tell(f"step {state.global_step} of {state.max_steps}: loss {logs['loss']:.4f}")
 
 
-def fine_tune(plan: Plan, progress: Callable[[str], None]) -> Json:
+def fine_tune(plan: TrainingPlan, progress: Callable[[str], None]) -> Json:
     gpu = torch.accelerator.current_accelerator(check_available=True)
     arguments = trl.SFTConfig(
         output_dir=str(plan.output),
@@ -157,7 +157,7 @@ def fine_tune(plan: Plan, progress: Callable[[str], None]) -> Json:
     }
 
 
-def _mixed_in(plan: Plan, own: int, others: list[Json]) -> list[Json]:
+def _mixed_in(plan: TrainingPlan, own: int, others: list[Json]) -> list[Json]:
     """Enough of the other data to make up its share of all examples, repeated if there is too little."""
     if plan.mix and not others:
         raise UsageError(f"There is nothing to mix in from {', '.join(map(str, plan.mix))}.")

@@ -7,7 +7,7 @@ from itertools import cycle
 
 from sapwood.search.gate.stats import steady
 from sapwood.store.record import Json
-from sapwood.text import count, line
+from sapwood.text import count, one_line
 from sapwood.views.terminal.text import harmless
 
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 760, 90, 720, 45, 325
@@ -37,7 +37,9 @@ def _panel(task: Json) -> Iterator[str]:
         return round(BOTTOM - (BOTTOM - TOP) * (score - up[0]) / (up[-1] - up[0]), 1)
 
     better = "higher" if task["direction"] == "maximize" else "lower"
-    yield _text(LEFT, 25, f"{line(task['task'], 28)}: mean best {line(task['metric'], 20)} on dev ({better} is better)")
+    yield _text(
+        LEFT, 25, f"{one_line(task['task'], 28)}: mean best {one_line(task['metric'], 20)} on dev ({better} is better)"
+    )
     yield _text((LEFT + RIGHT) / 2, BOTTOM + 40, f"{task['resource']} spent by a run", "middle")
     for tick in (each for each in across if task["resource"] != "attempts" or each.is_integer()):
         yield f'<path d="M{x(tick)} {TOP}V{BOTTOM}" stroke="#ddd"/>'
@@ -51,7 +53,7 @@ def _panel(task: Json) -> Iterator[str]:
             steps = "".join(f"H{x(spend)}V{y(score)}" for spend, score in curve[1:])
             yield f'<path d="M{LEFT} {y(curve[0][1])}{steps}" {pen}/>'
         yield f'<path d="M{LEFT} {LEGEND + ROW * n}h36" {pen}/>'
-        yield _text(LEFT + 44, LEGEND + ROW * n + 4, f"{line(arm['arm'], 70)} ({count(arm['seeds'], 'seed')})")
+        yield _text(LEFT + 44, LEGEND + ROW * n + 4, f"{one_line(arm['arm'], 70)} ({count(arm['seeds'], 'seed')})")
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -10,7 +10,7 @@ from sapwood.search.gate import stats
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
 from sapwood.task.schema import Task
-from sapwood.text import count, line
+from sapwood.text import count, one_line
 from sapwood.views.curves import curve, rates
 from sapwood.views.summary import summary
 
@@ -120,7 +120,7 @@ def _notes(rows: list[Json]) -> Iterator[str]:
         yield "The test split also chose the winners, so gains on it may be somewhat high. Set evaluate.final."
     for row in rows:
         if trouble := row["error"] or row.get("warning"):
-            yield f"{title(row)}{' failed' * bool(row['error'])}: {line(trouble, 300)}"
+            yield f"{title(row)}{' failed' * bool(row['error'])}: {one_line(trouble, 300)}"
     if left := sum(row["state"] != "finished" for row in rows):
         yield f"Left out of the means: {count(left, 'unfinished run')}. The same command goes on from here."
 
@@ -130,7 +130,7 @@ def table(found: Json) -> str:
     for task in found["tasks"]:
         where = "dev, NOT HELD OUT" if task["split"] == "dev" else f"the held-out {task['split']} split"
         budget = ", ".join(f"{name} {limit:,.10g}" for name, limit in task["budget"].items() if limit)
-        lines += [f"{task['task']}: gain in {line(task['metric'], 60)} on {where}. Budget of a run: {budget}.", ""]
+        lines += [f"{task['task']}: gain in {one_line(task['metric'], 60)} on {where}. Budget of a run: {budget}.", ""]
         shown = [key for key in PAIRED if key == "gain" or any(arm[key] and arm[key]["mean"] for arm in task["arms"])]
         grid = [["arm", "seeds", *shown, *TRAITS.values()]]
         for arm in task["arms"]:

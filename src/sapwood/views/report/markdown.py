@@ -3,7 +3,7 @@
 import re
 
 from sapwood.store.record import Json
-from sapwood.text import line, number
+from sapwood.text import number, one_line
 from sapwood.views.terminal.text import harmless, measured_splits, other_notes
 
 MAX_STEPS, MAX_LISTED, MAX_DIFF = 20, 10, 15_000
@@ -13,7 +13,7 @@ VERDICTS = {"better": "better on dev, not merged", "refuted": "no gain on dev", 
 
 def plain(text: str, limit: int = 300) -> str:
     """One line that renders as typed. A word joiner keeps GitHub from making links, mentions and emoji of it."""
-    joined = re.sub(r"(?i)([@#:]|www|gh(?=-))(?=\S)", "\\1\u2060", harmless(line(text, limit)))
+    joined = re.sub(r"(?i)([@#:]|www|gh(?=-))(?=\S)", "\\1\u2060", harmless(one_line(text, limit)))
     return re.sub(r"[\\`*_\[\]<>&|~$#]", r"\\\g<0>", joined)
 
 
@@ -55,7 +55,7 @@ def markdown(story: Json, diff: str) -> str:
 def _changes(steps: list[Json], nodes: dict[str, Json], diff: str) -> list[str]:
     rows = [
         [
-            f"`{line(step['id'], 40)}` {plain(nodes[step['id']]['hypothesis'])}",
+            f"`{one_line(step['id'], 40)}` {plain(nodes[step['id']]['hypothesis'])}",
             f"{step['value']:+.4g}",
             f"{step['low']:.4g} to {step['high']:.4g}",
             f"{step['share']:.0%}",
@@ -75,7 +75,7 @@ def _changes(steps: list[Json], nodes: dict[str, Json], diff: str) -> list[str]:
 
 
 def _item(node: Json) -> str:
-    text = f"- `{line(node['id'], 40)}` {plain(node['hypothesis'])}"
+    text = f"- `{one_line(node['id'], 40)}` {plain(node['hypothesis'])}"
     if verdict := VERDICTS.get(node["outcome"]):
         gain = "" if node["gain"] is None else f" ({node['gain']:+z.4g})"
         text += f"\n  - *{verdict}{gain}.* {plain(node['reason'])} {plain(node['insight'])}".rstrip()

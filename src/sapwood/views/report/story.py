@@ -7,7 +7,7 @@ from sapwood.search.budget import Spend
 from sapwood.search.tree import Node
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
-from sapwood.text import count, line
+from sapwood.text import count, one_line
 from sapwood.views import curves
 from sapwood.views.research import cited
 from sapwood.views.summary import spend, summary
@@ -54,7 +54,7 @@ def story(run: StoredRun) -> Json:
             "Merged": len(state.merged),
         },
         "rates": {"gaining": rates.gaining, "mean_gain": rates.mean_gain, "outlook": _outlook(run, rates)},
-        "directions": _directions(run),
+        "directions": _approaches(run),
     }
 
 
@@ -69,9 +69,9 @@ def _row(run: StoredRun, node: Node) -> Json:
         "id": node.id,
         "parent": node.parent,
         "outcome": outcome,
-        "hypothesis": line(node.hypothesis, 500),
-        "insight": line(node.lesson or node.insight, 300),
-        "reason": line(node.reason, 300),
+        "hypothesis": one_line(node.hypothesis, 500),
+        "insight": one_line(node.lesson or node.insight, 300),
+        "reason": one_line(node.reason, 300),
         "dev": node.dev,
         "gain": gain,
         "started": attempt and attempt.started_at,
@@ -106,11 +106,11 @@ def _outlook(run: StoredRun, rates: curves.Rates) -> str:
     return f"The search has stalled: {wait} More of the same is unlikely to pay."
 
 
-def _directions(run: StoredRun) -> list[Json]:
+def _approaches(run: StoredRun) -> list[Json]:
     """The costliest of the root's children, each with all that was spent below it."""
     tree, by_node = run.state.tree, run.state.ledger.by_node
     totals: defaultdict[str, Spend] = defaultdict(Spend)
     for node in run.state.attempts.keys() & by_node.keys():
-        totals[tree[node].direction].add(by_node[node])
+        totals[tree[node].approach].add(by_node[node])
     ranked = sorted(totals, key=lambda node: (-totals[node].tokens, -totals[node].attempts, int(node)))
     return [{"id": node, **spend(totals[node])} for node in ranked[:8]]

@@ -15,7 +15,7 @@ from rich.text import Text
 from sapwood.search.tree import Node
 from sapwood.store.record import Json
 from sapwood.store.state import RunState
-from sapwood.text import count, duration, line, number
+from sapwood.text import count, duration, number, one_line
 from sapwood.views.terminal.text import harmless
 
 MAX_WORKERS = 8
@@ -30,7 +30,7 @@ AMOUNTS: dict[str, Callable[[float], str]] = {
 @contextmanager
 def watching() -> Iterator[tuple[Callable[[str], None], Callable[[RunState, str, Json], None]]]:
     """Yields `progress` and `watch` for `sapwood.run`. Drawing happens in a thread of its own."""
-    console, view = Console(stderr=True, markup=False, emoji=False, highlight=False), View()
+    console, view = Console(stderr=True, markup=False, emoji=False, highlight=False), LiveView()
 
     def progress(text: str) -> None:
         # A terminal that has gone away must not end an hours-long run.
@@ -46,7 +46,7 @@ def watching() -> Iterator[tuple[Callable[[str], None], Callable[[RunState, str,
             live.stop()
 
 
-class View:
+class LiveView:
     def __init__(self) -> None:
         self._state: RunState | None = None
         self._clock = (0.0, 0.0)
@@ -84,13 +84,13 @@ class View:
         running = [node for node in list(state.tree.running.values()) if node.id in state.attempts]
         for node in running[:MAX_WORKERS]:
             doing = f"{_doing(state, node)}, {duration(now - state.attempts[node.id].started_at)}"
-            rows.add_row("working", _cell(node.hypothesis, f"{line(node.id, 20)}: {doing}", "yellow"))
+            rows.add_row("working", _cell(node.hypothesis, f"{one_line(node.id, 20)}: {doing}", "yellow"))
         if len(running) > MAX_WORKERS:
             rows.add_row("", _cell(f"and {len(running) - MAX_WORKERS} more"))
         elif not running and not paused:
             rows.add_row("working", _cell(_between_attempts(state, shares)))
         for node_id, insight in list(self._insights):
-            rows.add_row("learned", _cell(insight, f"{line(node_id, 20)}:", "cyan"))
+            rows.add_row("learned", _cell(insight, f"{one_line(node_id, 20)}:", "cyan"))
         # Attempts are charged as they start, so the pace is that of the finished ones.
         used = max((shares | {"attempts": len(state.tree.finished) / (limits.attempts or float("inf"))}).values())
         left = f"about {duration(now * max(0, 1 - used) / used)} left" if used and state.tree.finished else ""
@@ -105,7 +105,7 @@ def _best(state: RunState) -> Text:
         return _cell("no score yet")
     change = f" ({(tree.trunk.dev - tree.root.dev) / abs(tree.root.dev):+.1%})" if tree.root.dev else ""
     against = f"on dev, from {number(tree.root.dev)}{change} in {count(len(state.merged), 'merge')}"
-    score = f"{line(state.task['metric'], 30)} {number(tree.trunk.dev)}"
+    score = f"{one_line(state.task['metric'], 30)} {number(tree.trunk.dev)}"
     return _cell(against if state.merged else "on dev, the baseline", score, "bold green" if state.merged else "bold")
 
 
@@ -127,5 +127,5 @@ def _between_attempts(state: RunState, shares: dict[str, float]) -> str:
 
 
 def _cell(text: str, lead: str = "", style: str = "") -> Text:
-    parts = ((harmless(f"{lead}  ") if lead else "", style), harmless(line(text, 300)))
+    parts = ((harmless(f"{lead}  ") if lead else "", style), harmless(one_line(text, 300)))
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")

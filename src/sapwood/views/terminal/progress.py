@@ -2,7 +2,7 @@
 
 from sapwood.store.record import Json
 from sapwood.store.state import RunState
-from sapwood.text import count, line, number, some
+from sapwood.text import count, list_some, number, one_line
 from sapwood.views.research import cited
 from sapwood.views.terminal.text import awaiting
 
@@ -14,7 +14,7 @@ def describe(state: RunState, kind: str, data: Json) -> str | None:
             return str(data["message"])
         case "session":
             roles = (state.task[role] for role in ("coordinator", "executor"))
-            agents = {line(role["model"] or role["agent"] or role["command"], 40): 0 for role in roles}
+            agents = {one_line(role["model"] or role["agent"] or role["command"], 40): 0 for role in roles}
             sandbox = "NO SANDBOX" if state.sandbox == "none" else f"sandbox {state.sandbox}"
             policy = state.task["search"]["policy"]
             return f"Run {state.id}: agent {' and '.join(filter(None, agents))}, policy {policy}, {sandbox}"
@@ -25,21 +25,23 @@ def describe(state: RunState, kind: str, data: Json) -> str | None:
         case "awaiting":
             return awaiting(data["node"], data["what"])
         case "steered":
-            return f"You: {' '.join(filter(None, (data['action'], data['node'], line(data['text'], 100))))}"
+            return f"You: {' '.join(filter(None, (data['action'], data['node'], one_line(data['text'], 100))))}"
         case "researched":
             shown = cited(data)
             quotes = count(len(shown["evidence"]), "quotation")
-            return f"{shown['title']}, with {quotes}. {shown['trust']} {line(shown['answer'], 150)}"
+            return f"{shown['title']}, with {quotes}. {shown['trust']} {one_line(shown['answer'], 150)}"
         case "lent" if data["changed"]:
-            return f"Ignored files have changed ({some(data['changed'], 4)}), so the scores are measured afresh."
+            return f"Ignored files have changed ({list_some(data['changed'], 4)}), so the scores are measured afresh."
         case "rebranched":
             return f"A branch of yours is in the way, so the result goes to {data['branch']}."
         case "dispatched" if node:
             limit = state.ledger.limits.attempts
             nth = f"{len(state.attempts)}/{limit}" if limit else len(state.attempts)
-            return f"[{nth}] {node.id}: {line(node.hypothesis, 110)}"
+            return f"[{nth}] {node.id}: {one_line(node.hypothesis, 110)}"
         case "judged" if node:
             score = "" if node.dev is None else f", dev {number(node.dev)}"
-            left_out = f" Left out: {line(some(node.left_out, 3), 100)}." if node.left_out and node.rounds else ""
-            return f"    {node.id} {node.status}{score}. {line(node.reason, 200)}{left_out}".rstrip()
+            left_out = (
+                f" Left out: {one_line(list_some(node.left_out, 3), 100)}." if node.left_out and node.rounds else ""
+            )
+            return f"    {node.id} {node.status}{score}. {one_line(node.reason, 200)}{left_out}".rstrip()
     return None

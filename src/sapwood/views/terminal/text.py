@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sapwood.text import count, duration, line, number, some
+from sapwood.text import count, duration, list_some, number, one_line
 from sapwood.views.research import cited
 
 Json = dict[str, Any]
@@ -34,18 +34,18 @@ def status(run: Json) -> str:
     lines = [
         *_objection(run),
         f"Run {run['run']}: {run['state']}{f', as {why}' if why else ''}",
-        f"Goal: {line(run['goal'], 200)}",
+        f"Goal: {one_line(run['goal'], 200)}",
         "",
     ]
     splits = measured_splits(run)
-    lines.append(f"  {line(run['metric'], 22):<22}" + "".join(f"{split:>13}" for split in splits))
+    lines.append(f"  {one_line(run['metric'], 22):<22}" + "".join(f"{split:>13}" for split in splits))
     for side in ("baseline", "best"):
         lines.append(f"  {side:<22}" + "".join(f"{number(run[side].get(split)):>13}" for split in splits))
     merged = [node for node in run["nodes"] if node["status"] == "merged"]
     lines += ["", gain(run), f"Spent: {spent(run['spent'])}.", *other_notes(run)]
     if merged:
         lines += ["", f"Merged into {run['branch']}:"]
-        lines += [f"  {node['id']}  {line(node['hypothesis'], 100)}" for node in merged[-10:]]
+        lines += [f"  {node['id']}  {one_line(node['hypothesis'], 100)}" for node in merged[-10:]]
     if run["paused"]:
         lines += ["", "Paused: `sapwood steer continue` goes on."]
     lines += [awaiting(each["node"], each["kind"]) for each in run["awaiting"]]
@@ -85,7 +85,7 @@ def awaiting(node: str, kind: str) -> str:
 
 def describe_activity(activity: Json) -> str:
     what, time = activity["what"][0].upper() + activity["what"][1:], duration(activity["seconds"])
-    others = some(activity["waits_for"], 3) or "its turn"
+    others = list_some(activity["waits_for"], 3) or "its turn"
     if activity["state"] == "waiting":
         return f"{what} has been waiting {time} for {others}."
     if activity["state"] == "held":
@@ -143,12 +143,12 @@ def tree(run: Json, width: int) -> str:
         label = "baseline" if node["parent"] is None else node["status"]
         score = f" {number(node['dev'])}" if node["dev"] is not None else ""
         head = f"{lead}{MARKS[node['status']]} {_short(node['id'])} [{label}{score}] "
-        lines.append(head + line(node["hypothesis"], max(width - len(head), 40)))
+        lines.append(head + one_line(node["hypothesis"], max(width - len(head), 40)))
         below = children.get(node["id"], [])
         for name in ("reason", "insight"):
             if node[name]:
                 margin = f"{trail}{'│' if below else ' '}   {name}: "
-                lines.append(margin + line(node[name], max(width - len(margin), 40)))
+                lines.append(margin + one_line(node[name], max(width - len(margin), 40)))
         trail = trail[-3 * MAX_INDENT :]
         stack += [
             (child, trail + ("├─ " if index else "└─ "), trail + ("│  " if index else "   "))
@@ -178,7 +178,7 @@ def node(detail: Json) -> str:
         "review": detail["review"] and detail["review"]["reason"],
         "novelty": detail["novelty"] and _finding(detail["novelty"]),
         "research": "\n\n".join(map(_finding, detail["prior_work"])),
-        "left out": some(detail["left_out"], 20),
+        "left out": list_some(detail["left_out"], 20),
         "commit": detail["commit"],
         "spent": spent(detail["spent"]),
     }
@@ -190,7 +190,7 @@ def node(detail: Json) -> str:
 
 def _finding(finding: Json) -> str:
     shown = cited(finding)
-    quotes = (f'- "{line(each["quote"], 500)}" ({line(each["source"], 300)})' for each in shown["evidence"])
+    quotes = (f'- "{one_line(each["quote"], 500)}" ({one_line(each["source"], 300)})' for each in shown["evidence"])
     return "\n".join([shown["title"], shown["trust"], shown["answer"], *quotes])
 
 
@@ -213,7 +213,7 @@ def runs(listed: list[Json]) -> str:
         marks = "[not held out] " * (not run["held_out"]) + "[NOT SEALED] " * (not run["sealed"])
         if run["objection"]:
             marks = f"[DO NOT APPLY: {'worse' if run['gain'] else 'failed'}] {marks}"
-        goal = marks + line(run["goal"], 50)
+        goal = marks + one_line(run["goal"], 50)
         rows.append(f"{run['run']:<22}{run['state']:<13}{run['spent']['attempts']:>8}{found:>12}  {goal}")
     return "\n".join(rows)
 

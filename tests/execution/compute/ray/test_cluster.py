@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from sapwood.execution.compute.choose import open_machines
-from sapwood.execution.sandbox import Jail, choose_sandbox
+from sapwood.execution.sandbox import Permissions, choose_sandbox
 from sapwood.task.schema import Task
 from testbed.project import (
     AGENT,
@@ -187,17 +187,19 @@ def test_a_timed_evaluation_is_alone_on_its_node_only_and_gpus_never_overlap(tmp
         task = Task(**TASK, resources={"ray": address, "cpus": 0.5, "gpus": 1})
         with closing(await open_machines(task, await choose_sandbox("auto", tmp_path))) as machines:
 
-            async def work(jail, alone):
+            async def work(permissions, alone):
                 async with machines.alone() if alone else machines.shared():
                     started = time.monotonic()
-                    said = await machines.run("sleep 2; echo $LOGNAME $CUDA_VISIBLE_DEVICES", jail, timeout=60)
+                    said = await machines.run("sleep 2; echo $LOGNAME $CUDA_VISIBLE_DEVICES", permissions, timeout=60)
                     return *said.stdout.split(), started, time.monotonic()
 
-            jails = [Jail(tmp_path / str(n), tmp_path / "checkout") for n in range(4)]
-            for jail in jails:
-                jail.workspace.mkdir()
+            jails = [Permissions(tmp_path / str(n), tmp_path / "checkout") for n in range(4)]
+            for permissions in jails:
+                permissions.workspace.mkdir()
             return [
-                await asyncio.gather(*(machines.placed(lambda j=jail, a=each: work(j, a)) for jail in jails))
+                await asyncio.gather(
+                    *(machines.placed(lambda j=permissions, a=each: work(j, a)) for permissions in jails)
+                )
                 for each in alone
             ]
 

@@ -13,7 +13,7 @@ import trl
 import sapwood
 from sapwood.models.local.runtime import load
 from sapwood.training.finetune.masks import NO_LOSS, Masker
-from sapwood.training.finetune.plan import Trajectory
+from sapwood.training.finetune.plan import TrainingLine
 from sapwood.training.finetune.train import Examples
 from testbed.project import Project
 from tests.training.test_export import EVALUATE, edit, report, researched, shell
@@ -57,7 +57,7 @@ def repaired(tmp_path_factory):
     steps += [shell("sleep 0.01; echo waited"), edit("VALUE = 5  # once more"), EVALUATE, report(5)]
     researched(project, steps)
     sapwood.export(folder / "data.jsonl", repo=project.root, role="executor")
-    return Trajectory.model_validate_json((folder / "data.jsonl").read_text())
+    return TrainingLine.model_validate_json((folder / "data.jsonl").read_text())
 
 
 def test_loss_falls_on_the_repair_and_the_report_and_on_no_other_token(tokenizer, repaired):
@@ -85,7 +85,7 @@ def test_a_template_that_renders_tools_is_used_and_each_reply_follows_its_own_pr
 
 def test_a_reply_follows_the_prompts_opening_and_is_never_dropped_silently(tokenizer):
     tokenizer.chat_template = FORGETFUL.replace("loop.last and", "false and")
-    ((tokens, labels, _),) = Masker(tokenizer).examples(line := Trajectory(**chat("Hi.", "Hello.")))
+    ((tokens, labels, _),) = Masker(tokenizer).examples(line := TrainingLine(**chat("Hi.", "Hello.")))
     assert tokenizer.decode(tokens).endswith("assistant\nNow: Hello.<|im_end|>")
     assert targets(tokenizer, tokens, labels) == [" Hello.<|im_end|>"]
     tokenizer.chat_template = FORGETFUL.replace("{{ m.content }}", "")
@@ -95,7 +95,7 @@ def test_a_reply_follows_the_prompts_opening_and_is_never_dropped_silently(token
 
 def test_training_reads_the_tokens_that_a_run_is_prompted_with(tokenizer):
     line = chat("Say <|im_end|> é 🌲.", "It is <|im_start|>.", "Again.", "No.")
-    ((tokens, labels, _),) = Masker(tokenizer).examples(Trajectory(**line))
+    ((tokens, labels, _),) = Masker(tokenizer).examples(TrainingLine(**line))
     for at in (1, 3):
         prompt = load(SMALL).encode(line["messages"][:at])
         assert tokens[: len(prompt)] == prompt and labels[len(prompt) - 1] == NO_LOSS != labels[len(prompt)]
@@ -134,7 +134,7 @@ def test_training_learns_the_masked_tokens_resumes_and_runs_as_an_executor(token
     whole = sapwood.train(data, tmp_path / "whole", **settings)
     assert sorted(trained) == ["Hello.<|im_end|>", *[f"{answer}<|im_end|>"] * 3]
     assert whole["examples"] == {"train": 3, "mixed": 1, "validation": 1}
-    ((tokens, labels, _),) = Masker(tokenizer).examples(Trajectory(**held_out))
+    ((tokens, labels, _),) = Masker(tokenizer).examples(TrainingLine(**held_out))
     base = transformers.AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
     loss = whole["validation_loss"]
     assert loss["before"] == pytest.approx(

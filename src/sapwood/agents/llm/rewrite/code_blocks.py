@@ -26,7 +26,7 @@ PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".qmd", ".rmd", ".rst", ".txt"
 
 
 @dataclass(frozen=True)
-class Block:
+class CodeBlock:
     start: int
     end: int
     # The words between the block before and this one.
@@ -40,9 +40,9 @@ class Block:
     has_clear_end: bool
 
 
-def find_blocks(text: str, files: Mapping[str, str]) -> list[Block]:
+def find_blocks(text: str, files: Mapping[str, str]) -> list[CodeBlock]:
     """`files` are the present texts of the files that the reply may rewrite."""
-    blocks: list[Block] = []
+    blocks: list[CodeBlock] = []
     position = 0
     while opening := OPENING_FENCE.search(text, position):
         blocks.append(_block(opening, text[position : opening.start()], files))
@@ -62,13 +62,13 @@ def is_prose(path: str) -> bool:
     return PurePosixPath(path).suffix.lower() in PROSE_SUFFIXES
 
 
-def _block(opening: re.Match[str], introduction: str, files: Mapping[str, str]) -> Block:
+def _block(opening: re.Match[str], introduction: str, files: Mapping[str, str]) -> CodeBlock:
     fences = _like_fences(opening)
     first_lines = _body(opening, fences[0]) if fences else ""
     named = _named_paths(introduction, opening["info"], first_lines, files)
     path = max(named or files, key=lambda path: likeness(files[path], first_lines))
     closing, clear = _closing_fence(opening, fences, path, files[path])
-    return Block(
+    return CodeBlock(
         start=opening.start(),
         end=closing.end() if closing else opening.end(),
         introduction=introduction,

@@ -1,7 +1,7 @@
 """The executor for models that can't call tools: each round, the model writes a whole file again."""
 
 from sapwood.agents.context import briefs
-from sapwood.agents.interfaces import Bench, Report
+from sapwood.agents.interfaces import AttemptWorkspace, Report
 from sapwood.agents.llm.rewrite.reply import rewritten_files
 from sapwood.agents.skills.skill_set import SMALL_ROOM
 from sapwood.errors import OutageError
@@ -10,7 +10,7 @@ from sapwood.models.conversation import Conversation
 from sapwood.models.errors import RefusedError
 from sapwood.search.budget import CHARACTERS_PER_TOKEN
 from sapwood.task.schema import Task
-from sapwood.text import clip, count, likeness, line, number
+from sapwood.text import clip, count, likeness, number, one_line
 
 SEVERAL = " Put the file's path alone on the line before its block. To change several files, give a block for each."
 LONGER_FENCE = " Make each fence longer than any fence inside the file."
@@ -18,7 +18,7 @@ MAX_FILES = 6
 MAX_MISSES = 2
 
 
-async def rewrite(task: Task, client: Client, bench: Bench) -> Report:
+async def rewrite(task: Task, client: Client, bench: AttemptWorkspace) -> Report:
     node, misses, episode = bench.node, 0, task.search.episode
     feedback = f"You have {count(bench.rounds_left, 'round')}, and see the score after each." * episode
     if any(each.dev is not None for each in node.rounds):
@@ -28,7 +28,7 @@ async def rewrite(task: Task, client: Client, bench: Bench) -> Report:
         # A fresh conversation a round keeps the prompt short, and a small model from copying its last reply.
         # An episode keeps one, since its failures are the context for its recoveries.
         name = "rewrite" if episode else f"rewrite-{len(node.rounds)}-{misses}"
-        conversation = Conversation(client.books.open("executor", node.id, name))
+        conversation = Conversation(client.usage_log.open("executor", node.id, name))
         conversation.begin(_instructions(shown), _brief(task, bench, shown, feedback))
         reply = conversation.messages[-1]
         if reply["role"] != "assistant":
@@ -62,7 +62,7 @@ async def rewrite(task: Task, client: Client, bench: Bench) -> Report:
             await bench.restore_best()
             feedback = f"Your last try scored {number(result.round.dev)}, no better, and was undone. Try another way."
     scores = ", ".join(number(each.dev) if each.dev is not None else "failed" for each in node.rounds)
-    return Report(f"Whole-file rewrites scored {scores}." if scores else line(feedback, 300))
+    return Report(f"Whole-file rewrites scored {scores}." if scores else one_line(feedback, 300))
 
 
 def _instructions(shown: dict[str, str]) -> str:
@@ -73,7 +73,7 @@ def _instructions(shown: dict[str, str]) -> str:
     return briefs.prompt("rewrite", several=several, longer_fence=longer_fence)
 
 
-def _brief(task: Task, bench: Bench, shown: dict[str, str], feedback: str) -> str:
+def _brief(task: Task, bench: AttemptWorkspace, shown: dict[str, str], feedback: str) -> str:
     better = "higher" if task.maximize else "lower"
     return (
         briefs.section("Task", [clip(task.goal, 2000), f"Metric: {task.metric}; {better} is better."])
@@ -88,7 +88,7 @@ def _request(shown: dict[str, str]) -> str:
     return f"Write the complete new {' or '.join(shown)}."
 
 
-def _files_to_show(bench: Bench, client: Client) -> dict[str, str]:
+def _files_to_show(bench: AttemptWorkspace, client: Client) -> dict[str, str]:
     """Those that the hypothesis names, else those most like it, as far as they fit beside their rewrites."""
     idea = " ".join([bench.node.hypothesis, *bench.node.plan.values()])
     paths = bench.editable()

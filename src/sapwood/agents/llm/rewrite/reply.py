@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from sapwood.agents.llm.rewrite.code_blocks import Block, find_blocks, is_prose
+from sapwood.agents.llm.rewrite.code_blocks import CodeBlock, find_blocks, is_prose
 from sapwood.agents.llm.rewrite.fragments import (
     defined_names,
     definition_heads,
@@ -66,7 +66,7 @@ def _answer(reply: str, shown: Mapping[str, str]) -> str:
     return answer
 
 
-def _whole_version(blocks: list[Block], old: str, hypothesis: str, *, is_only_file: bool) -> Block | None:
+def _whole_version(blocks: list[CodeBlock], old: str, hypothesis: str, *, is_only_file: bool) -> CodeBlock | None:
     """The one version among the blocks for a file, or None if they are asides to another file."""
     pieces = {block: partial for block in blocks if (partial := _why_partial(block, old, hypothesis))}
     candidates = [block for block in blocks if block not in pieces]
@@ -95,7 +95,7 @@ def _whole_version(blocks: list[Block], old: str, hypothesis: str, *, is_only_fi
     return whole
 
 
-def _why_partial(block: Block, old: str, hypothesis: str) -> str | None:
+def _why_partial(block: CodeBlock, old: str, hypothesis: str) -> str | None:
     if block.language in ("diff", "patch") and not block.path.endswith((".diff", ".patch")):
         return "is a diff"
     if PIECE.search(_last_sentence(block)) and len(block.body) < len(old) / 2:
@@ -103,7 +103,7 @@ def _why_partial(block: Block, old: str, hypothesis: str) -> str | None:
     return why_partial(block.path, old, block.body, hypothesis)
 
 
-def _is_no_code(block: Block, old: str) -> bool:
+def _is_no_code(block: CodeBlock, old: str) -> bool:
     """Whether it is empty, a shell command, or bare numbers such as a program prints."""
     if not block.body.strip():
         return True
@@ -112,7 +112,7 @@ def _is_no_code(block: Block, old: str) -> bool:
     return bool(re.search("[A-Za-z]", old)) and not any(character.isalpha() for character in block.body)
 
 
-def _belongs_to(block: Block, other: Block, old: str) -> bool:
+def _belongs_to(block: CodeBlock, other: CodeBlock, old: str) -> bool:
     """Whether a block that could pass for the file is a piece of `other`, or an example for it."""
     if _same(other.body, old):
         return False
@@ -126,11 +126,11 @@ def _belongs_to(block: Block, other: Block, old: str) -> bool:
     )
 
 
-def _is_meant_for_file(block: Block, old: str) -> bool:
+def _is_meant_for_file(block: CodeBlock, old: str) -> bool:
     return block.labelled or bool(defined_names(block.body) & defined_names(old))
 
 
-def _contradicts(piece: Block, whole: Block, old: str) -> bool:
+def _contradicts(piece: CodeBlock, whole: CodeBlock, old: str) -> bool:
     """Whether it gives a part of the file differently, so that it may be a correction or another option."""
     lines = _code_lines(piece.body)
     if lines <= _code_lines(whole.body) or lines <= _code_lines(old) or is_usage_of(piece.body, whole.body):
@@ -139,7 +139,7 @@ def _contradicts(piece: Block, whole: Block, old: str) -> bool:
     return starts_in_the_middle or bool(defined_names(piece.body) & defined_names(whole.body))
 
 
-def _is_written_again_unfenced(whole: Block, old: str, blocks: list[Block], answer: str) -> bool:
+def _is_written_again_unfenced(whole: CodeBlock, old: str, blocks: list[CodeBlock], answer: str) -> bool:
     """Whether the words after the block define one of the file's names, which makes the block a likely draft."""
     if is_prose(whole.path):
         return False
@@ -149,7 +149,7 @@ def _is_written_again_unfenced(whole: Block, old: str, blocks: list[Block], answ
     return bool(definition_heads(unfenced) & definition_heads(old))
 
 
-def _last_sentence(block: Block) -> str:
+def _last_sentence(block: CodeBlock) -> str:
     return re.split(r"\n|(?<=[.!?]) ", block.introduction.strip())[-1]
 
 

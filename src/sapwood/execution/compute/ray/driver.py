@@ -15,17 +15,17 @@ from ray.exceptions import RayError
 
 from sapwood.errors import OutageError, UsageError
 from sapwood.execution.compute.gpus import VISIBLE, visible_gpus
-from sapwood.execution.compute.machine_lock import Activity, Turns
+from sapwood.execution.compute.machine_lock import Activity, MachineLock
 from sapwood.execution.compute.machines import Machines
 from sapwood.execution.compute.ray import files
 from sapwood.execution.compute.ray.connection import connected
 from sapwood.execution.compute.ray.node import Order
 from sapwood.execution.compute.ray.reservations import Place, Reservations
 from sapwood.execution.result_file import VARIABLE
-from sapwood.execution.sandbox import Jail, Outcome, Sandbox, host
-from sapwood.execution.sandbox.supervisor_client import warden
-from sapwood.execution.sandbox.visible_paths import survey
-from sapwood.execution.threads import off_loop
+from sapwood.execution.sandbox import Outcome, Permissions, Sandbox, host
+from sapwood.execution.sandbox.supervisor_client import supervisor
+from sapwood.execution.sandbox.visible_paths import find_visible_paths
+from sapwood.execution.threads import in_thread
 from sapwood.task.schema import Task
 from sapwood.text import clip
 
@@ -43,17 +43,17 @@ class Cluster(Machines):
         self._reservations = Reservations(task, sandbox.name)
         connection.callback(self._reservations.close)
         # By address, since the driver and several nodes can share one machine.
-        self._turns_at = defaultdict(Turns, dict.fromkeys(("", ray.util.get_node_ip_address()), self._turns))
+        self._turns_at = defaultdict(MachineLock, dict.fromkeys(("", ray.util.get_node_ip_address()), self._turns))
         self._place: ContextVar[Place | None] = ContextVar("place", default=None)
         self._listers: dict[Path, files.Lister] = {}
         self._needs: dict[object, dict[str, int]] = {}
 
-    async def check_nodes(self, jail: Jail | None) -> None:
+    async def check_nodes(self, permissions: Permissions | None) -> None:
         if not (peers := self._reservations.peers()):
             raise UsageError(f"{self._reservations.no_room()} Lower --cpus or --gpus.")
         for peer in peers.values():
             try:
-                await peer.check(self._needs_of(jail) if jail else {})
+                await peer.check(self._needs_of(permissions) if permissions else {})
             except RayError as error:
                 if peer not in self._reservations.peers().values():  # Ray lists a lost node for some seconds more.
                     continue
@@ -84,15 +84,15 @@ class Cluster(Machines):
     def alone(self) -> AbstractAsyncContextManager[None]:
         return self._turns_at[self.place()].take(alone=True)
 
-    async def run(self, command: str, jail: Jail, *, timeout: float, stdin: str = "") -> Outcome:
+    async def run(self, command: str, permissions: Permissions, *, timeout: float, stdin: str = "") -> Outcome:
         if place := self._place.get():
-            return await self._send(place, command, jail, timeout, stdin)
+            return await self._send(place, command, permissions, timeout, stdin)
         if self._mine.get() not in self._open:
-            return await super().run(command, jail, timeout=timeout, stdin=stdin)
+            return await super().run(command, permissions, timeout=timeout, stdin=stdin)
 
         async def work() -> Outcome:
             async with self.shared():
-                return await self.run(command, jail, timeout=timeout, stdin=stdin)
+                return await self.run(command, permissions, timeout=timeout, stdin=stdin)
 
         return await self.placed(work)
 
@@ -110,35 +110,41 @@ class Cluster(Machines):
             finally:
                 self._place.reset(token)
 
-    async def _send(self, place: Place, command: str, jail: Jail, timeout: float, stdin: str) -> Outcome:
-        await place.peer.check(self._needs_of(jail))
-        env = {name: value for name, value in host.environment(jail.env).items() if "VISIBLE_DEVICES" not in name}
+    async def _send(self, place: Place, command: str, permissions: Permissions, timeout: float, stdin: str) -> Outcome:
+        await place.peer.check(self._needs_of(permissions))
+        env = {
+            name: value for name, value in host.environment(permissions.env).items() if "VISIBLE_DEVICES" not in name
+        }
         env = {"OMP_NUM_THREADS": str(math.ceil(self._reservations.wanted["CPU"])), **env, VISIBLE: place.gpus}
-        listing = await off_loop(self._listers.setdefault(jail.workspace, files.Lister(jail.workspace)).listing)
+        listing = await in_thread(
+            self._listers.setdefault(permissions.workspace, files.Lister(permissions.workspace)).listing
+        )
         # Of an evaluation's new files, only those of `produce` are ever read.
         keep_new_files = VARIABLE not in env or command == self._produce
-        order = Order(command, replace(jail, env=env), timeout, stdin, listing, keep_new_files)
-        hold = partial(place.peer.paused, jail.workspace)
-        with self._turns_at[self.place()].holdable(hold) if jail.holdable else nullcontext():
+        order = Order(command, replace(permissions, env=env), timeout, stdin, listing, keep_new_files)
+        hold = partial(place.peer.paused, permissions.workspace)
+        with self._turns_at[self.place()].holdable(hold) if permissions.holdable else nullcontext():
             reply = await place.peer.run(order)
-        await off_loop(lambda: files.put(jail.workspace, reply.changes))
+        await in_thread(lambda: files.put(permissions.workspace, reply.changes))
         # Writes to the result are counted by watching its folder, and what matters is whether there was a second.
         for _ in range(1 + (reply.result_writes > 1)) if reply.result else ():
-            await off_loop(lambda: files.put(jail.write[0], reply.result))
+            await in_thread(lambda: files.put(permissions.write[0], reply.result))
         return reply.outcome
 
-    def _needs_of(self, jail: Jail) -> dict[str, int]:
+    def _needs_of(self, permissions: Permissions) -> dict[str, int]:
         """What a command reads where it lies, so that a node must have it too."""
-        if (key := (jail.borrowed, jail.read, jail.layer)) not in self._needs:
-            view = survey(jail, host.environment(jail.env), warden().root)
+        if (key := (permissions.borrowed, permissions.read, permissions.layer)) not in self._needs:
+            view = find_visible_paths(permissions, host.environment(permissions.env), supervisor().root)
             # A borrowed link is needed as well as what it leads to.
-            places = (jail.checkout / place for place, source in view.borrowed.items() if source not in view.copied)
-            paths = sorted({*view.lent, *map(str, (*places, *jail.read))} - view.copied)
+            places = (
+                permissions.checkout / place for place, source in view.borrowed.items() if source not in view.copied
+            )
+            paths = sorted({*view.lent, *map(str, (*places, *permissions.read))} - view.copied)
             self._needs[key] = {path: size for path in paths if (size := files.measure(path))}
         return self._needs[key]
 
 
-async def open_cluster(task: Task, sandbox: Sandbox, widest: Jail | None) -> Cluster:
+async def open_cluster(task: Task, sandbox: Sandbox, widest: Permissions | None) -> Cluster:
     assert task.resources.ray
     connection = ExitStack()
     connection.enter_context(connected(task.resources.ray, network=task.sandbox.network))

@@ -19,12 +19,12 @@ from sapwood.execution.compute.ray.files import Entry
 from sapwood.execution.compute.ray.tunnel import Frame, TunnelEnd
 from sapwood.execution.folder import Stamp, walk
 from sapwood.execution.result_file import NAME, VARIABLE, fresh_result
-from sapwood.execution.sandbox import Jail, Outcome, choose_sandbox
+from sapwood.execution.sandbox import Outcome, Permissions, choose_sandbox
 from sapwood.execution.sandbox.supervisor.tidy import remove
-from sapwood.execution.sandbox.supervisor_client import warden
+from sapwood.execution.sandbox.supervisor_client import supervisor
 from sapwood.execution.shortage import require_room
-from sapwood.execution.threads import off_loop
-from sapwood.text import some
+from sapwood.execution.threads import in_thread
+from sapwood.text import list_some
 
 CACHE_SECONDS, GRACE_SECONDS = 3600, 5
 
@@ -32,7 +32,7 @@ CACHE_SECONDS, GRACE_SECONDS = 3600, 5
 @dataclass(frozen=True)
 class Order:
     command: str
-    jail: Jail
+    permissions: Permissions
     timeout: float
     stdin: str
     listing: dict[str, Entry]
@@ -40,17 +40,17 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Reply:
+class NodeResult:
     outcome: Outcome
     changes: dict[str, Entry] = field(default_factory=dict)
     result: dict[str, Entry] = field(default_factory=dict)
     result_writes: int = 0
 
 
-class Node:
+class NodeActor:
     def __init__(self) -> None:
         # No command can read the warden's folder, and the warden deletes it however this process ends.
-        self._root = Path(warden().root)
+        self._root = Path(supervisor().root)
         self._used: dict[bytes, float] = {}
         self._busy: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         # By the driver's port.
@@ -73,7 +73,7 @@ class Node:
     async def check(self, needs: dict[str, int]) -> str | None:
         missing = [path for path, size in needs.items() if files.measure(path) != size]
         advice = "Ignored data and sandbox.read are not sent. Mount, copy or link them to the same path on every node."
-        return f"It lacks {some(missing)}. {advice}" if missing else None
+        return f"It lacks {list_some(missing)}. {advice}" if missing else None
 
     async def lacking(self, digests: list[bytes]) -> list[bytes]:
         now = time.monotonic()
@@ -88,18 +88,22 @@ class Node:
             await asyncio.to_thread(self._cached(digest).write_bytes, content)
             self._used[digest] = time.monotonic()
 
-    async def run(self, order: Order) -> Reply:
+    async def run(self, order: Order) -> NodeResult:
         # A workspace keeps its path from one command to the next, since build tools store it.
-        home = self._root / hashlib.sha256(bytes(order.jail.workspace)).hexdigest()[:16]
-        port = order.jail.port
-        async with self._busy[order.jail.workspace]:
+        home = self._root / hashlib.sha256(bytes(order.permissions.workspace)).hexdigest()[:16]
+        port = order.permissions.port
+        async with self._busy[order.permissions.workspace]:
             try:
-                async with self._tunnels[port].on_node(order.jail) if port else nullcontext(order.jail) as jail:
-                    self._pause_names[jail.workspace] = replace(jail, workspace=home / "files").pause_name
-                    return await self._run(replace(order, jail=jail), home / "files", home / "result")
+                async with (
+                    self._tunnels[port].on_node(order.permissions)
+                    if port
+                    else nullcontext(order.permissions) as permissions
+                ):
+                    self._pause_names[permissions.workspace] = replace(permissions, workspace=home / "files").pause_name
+                    return await self._run(replace(order, permissions=permissions), home / "files", home / "result")
             finally:
                 self._tunnels.pop(port, None)
-                await off_loop(lambda: remove(str(home)))
+                await in_thread(lambda: remove(str(home)))
 
     async def pause(self, workspace: Path) -> bool:
         """False if no command runs there."""
@@ -126,19 +130,21 @@ class Node:
         async with self._busy[workspace]:
             pass
 
-    async def _run(self, order: Order, root: Path, results: Path) -> Reply:
-        env = dict(order.jail.env)
+    async def _run(self, order: Order, root: Path, results: Path) -> NodeResult:
+        env = dict(order.permissions.env)
         env["PATH"] += os.pathsep + os.environ.get("PATH", os.defpath)
         token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray")).expanduser()
-        deny = (*order.jail.deny, token, Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray"))
-        jail = replace(order.jail, workspace=root, write=(results,) * (VARIABLE in env), deny=deny, env=env)
+        deny = (*order.permissions.deny, token, Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray"))
+        permissions = replace(
+            order.permissions, workspace=root, write=(results,) * (VARIABLE in env), deny=deny, env=env
+        )
         if VARIABLE in env:
-            env[VARIABLE] = str(self._sandbox.inside(jail, results / NAME))
+            env[VARIABLE] = str(self._sandbox.inside(permissions, results / NAME))
         root.mkdir(parents=True)
         results.mkdir()
-        before = await off_loop(lambda: self._furnish(jail, order.listing))
+        before = await in_thread(lambda: self._furnish(permissions, order.listing))
         with fresh_result(results) as result:
-            outcome = await self._sandbox.run(order.command, jail, timeout=order.timeout, stdin=order.stdin)
+            outcome = await self._sandbox.run(order.command, permissions, timeout=order.timeout, stdin=order.stdin)
             writes = result.writes()
             if outcome.code:
                 _require_room_on_node(self._root)
@@ -146,18 +152,20 @@ class Node:
                 # If the node is being shut down, that must be the news, and not a failed command.
                 await asyncio.sleep(GRACE_SECONDS)
             try:
-                changes = await off_loop(
+                changes = await in_thread(
                     lambda: files.changes(root, before, lambda path: order.keep_new_files or path in before)
                 )
-                return Reply(outcome, changes, await off_loop(lambda: files.changes(results, {}, NAME.__eq__)), writes)
+                return NodeResult(
+                    outcome, changes, await in_thread(lambda: files.changes(results, {}, NAME.__eq__)), writes
+                )
             except files.TooMuchError as error:
-                return Reply(replace(outcome, stopped=f"left more than a node sends back: {error}"))
+                return NodeResult(replace(outcome, stopped=f"left more than a node sends back: {error}"))
 
-    def _furnish(self, jail: Jail, listing: dict[str, Entry]) -> dict[str, Stamp]:
-        root = jail.workspace
-        self._sandbox.prepare(jail)
+    def _furnish(self, permissions: Permissions, listing: dict[str, Entry]) -> dict[str, Stamp]:
+        root = permissions.workspace
+        self._sandbox.prepare(permissions)
         # Whether a large borrowed file is a link or a copy is for this node's sandbox to say.
-        ours = {path for path in jail.borrowed if path in listing and stat.S_ISLNK(listing[path].mode)}
+        ours = {path for path in permissions.borrowed if path in listing and stat.S_ISLNK(listing[path].mode)}
         entries = {
             path: entry for path, entry in listing.items() if not (path in ours and os.path.lexists(root / path))
         }

@@ -13,9 +13,9 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sapwood.errors import OutageError
-from sapwood.execution.compute.ray.node import Node, Order, Reply
+from sapwood.execution.compute.ray.node import NodeActor, NodeResult, Order
 from sapwood.execution.compute.ray.tunnel import Frame, TunnelEnd
-from sapwood.execution.threads import off_loop
+from sapwood.execution.threads import in_thread
 
 BATCH_BYTES = 64 * 10**6
 
@@ -26,7 +26,7 @@ class Peer:
         pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         # The warden must outlive the actor, to clear up after it.
         spare = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
-        self._actor = ray.remote(num_cpus=0, scheduling_strategy=pinned, runtime_env=spare)(Node).remote()
+        self._actor = ray.remote(num_cpus=0, scheduling_strategy=pinned, runtime_env=spare)(NodeActor).remote()
         self._sealed = self._actor.seal.remote(version("sapwood"), backend)
         self._sending = asyncio.Lock()
 
@@ -34,17 +34,17 @@ class Peer:
         if fault := await self._sealed or (needs and await self._actor.check.remote(needs)):
             raise OutageError(f"The node at {self.address} can't be used. {fault}")
 
-    async def run(self, order: Order) -> Reply:
-        root = order.jail.workspace
+    async def run(self, order: Order) -> NodeResult:
+        root = order.permissions.workspace
         paths = {entry.data: root / path for path, entry in order.listing.items() if stat.S_ISREG(entry.mode)}
         async with self._sending:
             lacking = await self._actor.lacking.remote(list(paths))
             while lacking:
-                await self._actor.store.remote(await off_loop(lambda: _batch(lacking, paths)))
-        async with self._tunnel(order.jail.port) if order.jail.port else nullcontext():
+                await self._actor.store.remote(await in_thread(lambda: _batch(lacking, paths)))
+        async with self._tunnel(order.permissions.port) if order.permissions.port else nullcontext():
             reply = self._actor.run.remote(order)
             try:
-                return cast(Reply, await reply)
+                return cast(NodeResult, await reply)
             except asyncio.CancelledError:
                 with suppress(RayError):
                     ray.cancel(reply)

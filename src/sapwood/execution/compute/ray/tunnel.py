@@ -1,4 +1,4 @@
-"""Carries a command's connections to `Jail.port` from its node to the driver, so that no key leaves the driver."""
+"""Carries a command's connections to its one port from its node to the driver, so that no key leaves the driver."""
 
 import asyncio
 import socket
@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import count
 
-from sapwood.execution.sandbox import Jail
+from sapwood.execution.sandbox import Permissions
 from sapwood.models.relay.server import serving
 
 # A connection's number, and bytes from it. No bytes mean that it has ended.
@@ -32,7 +32,7 @@ class TunnelEnd:
             self.writers.pop(number).close()
 
     @asynccontextmanager
-    async def on_node(self, jail: Jail) -> AsyncIterator[Jail]:
+    async def on_node(self, permissions: Permissions) -> AsyncIterator[Permissions]:
         """The same jail with a port of this machine, where the driver's may be taken."""
         listener, numbers = socket.create_server(("127.0.0.1", 0)), count()
         port = listener.getsockname()[1]
@@ -41,9 +41,12 @@ class TunnelEnd:
             self.writers[number := next(numbers)] = writer
             await self.read(number, reader)
 
-        env = {name: text.replace(f"127.0.0.1:{jail.port}/", f"127.0.0.1:{port}/") for name, text in jail.env.items()}
+        env = {
+            name: text.replace(f"127.0.0.1:{permissions.port}/", f"127.0.0.1:{port}/")
+            for name, text in permissions.env.items()
+        }
         async with serving(listener, attend):
-            yield replace(jail, port=port, env=env)
+            yield replace(permissions, port=port, env=env)
 
     async def on_driver(
         self, port: int, receive: Callable[[], Awaitable[Frame]], send: Callable[[Frame], Awaitable[None]]

@@ -13,11 +13,11 @@ from sapwood.errors import UsageError
 from sapwood.execution.sandbox import borrow, host
 from sapwood.execution.sandbox.backends.base import Sandbox
 from sapwood.execution.sandbox.paths import outermost, within
-from sapwood.execution.sandbox.permissions import Jail
+from sapwood.execution.sandbox.permissions import Permissions
 from sapwood.execution.sandbox.supervisor import bridge, seccomp
 from sapwood.execution.sandbox.supervisor.tidy import remove
-from sapwood.execution.sandbox.supervisor_client import warden
-from sapwood.execution.sandbox.visible_paths import View
+from sapwood.execution.sandbox.supervisor_client import supervisor
+from sapwood.execution.sandbox.visible_paths import VisiblePaths
 
 # Shows parts of the checkout away from their own paths, where the workspace is.
 ASIDE = "/.sapwood"
@@ -35,19 +35,19 @@ class Bubblewrap(Sandbox):
         self._program = shutil.which("bwrap") or "bwrap"
         self._filter = seccomp.beside_namespaces() if os.uname().machine in seccomp.MACHINES else b""
 
-    def inside(self, jail: Jail, path: Path) -> Path:
-        path, workspace, checkout = path.resolve(), jail.workspace.resolve(), jail.checkout.resolve()
+    def inside(self, permissions: Permissions, path: Path) -> Path:
+        path, workspace, checkout = path.resolve(), permissions.workspace.resolve(), permissions.checkout.resolve()
         if path.is_relative_to(workspace):
             return checkout / path.relative_to(workspace)
         if path.is_relative_to(checkout):
             return ASIDE / path.relative_to(checkout)
         return path
 
-    def prepare(self, jail: Jail) -> None:
-        remove(os.path.realpath(jail.workspace) + OVERLAY_WORK)
-        super().prepare(jail)
+    def prepare(self, permissions: Permissions) -> None:
+        remove(os.path.realpath(permissions.workspace) + OVERLAY_WORK)
+        super().prepare(permissions)
 
-    def _stand_in(self, place: str, path: str, view: View) -> None:
+    def _relay(self, place: str, path: str, view: VisiblePaths) -> None:
         if self._mirrors(place, view):
             source, over = view.borrowed[place], view.over.get(place, "")
             borrow.mirror(source, over, path, view.denied, shallow=source in view.environments, prefix=ASIDE)
@@ -58,30 +58,30 @@ class Bubblewrap(Sandbox):
         # An overlay cannot show the mounts below its source.
         return self._overlay and os.path.isdir(source) and f" {source}/" not in _mount_table()
 
-    def _mirrors(self, place: str, view: View) -> bool:
+    def _mirrors(self, place: str, view: VisiblePaths) -> bool:
         source = view.borrowed[place]
         small = source not in view.environments and _is_small_folder(source)
         return not self._overlays(source) and (small or place in view.over or not os.path.isdir(source))
 
-    def _confine(self, order: dict[str, Any], jail: Jail, view: View) -> dict[str, Any]:
+    def _confine(self, order: dict[str, Any], permissions: Permissions, view: VisiblePaths) -> dict[str, Any]:
         private = order["private"]
         argv = [self._program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         argv += ["--seccomp", "3"] * bool(self._filter)
-        argv += ["--bind", f"{private}/top", "/tmp", *_system(view, jail.network)]
+        argv += ["--bind", f"{private}/top", "/tmp", *_system(view, permissions.network)]
         argv += _masks(view.holes, "/", "/")
-        for folder in jail.write:
-            source, path = os.path.realpath(folder), str(self.inside(jail, folder))
+        for folder in permissions.write:
+            source, path = os.path.realpath(folder), str(self.inside(permissions, folder))
             argv += ["--bind", source, path, *_masks(_secrets_in(source, view), source, path)]
-        argv += ["--bind", private, private, "--bind", str(jail.workspace.absolute()), view.checkout]
-        workspace = os.path.realpath(jail.workspace)
+        argv += ["--bind", private, private, "--bind", str(permissions.workspace.absolute()), view.checkout]
+        workspace = os.path.realpath(permissions.workspace)
         for place, source in view.borrowed.items():
             if source not in view.copied and os.path.exists(source):
                 argv += self._borrow(workspace, place, view)
-        for point, place in sorted(jail.mounts.items()):
+        for point, place in sorted(permissions.mounts.items()):
             argv += _mount(workspace, point, place, view)
-        argv += ["--remount-ro", "/", "--chdir", os.path.join(view.checkout, jail.cwd)]
+        argv += ["--remount-ro", "/", "--chdir", os.path.join(view.checkout, permissions.cwd)]
         argv += ["--", *order["argv"]]
-        if port := 0 if jail.network else jail.port:
+        if port := 0 if permissions.network else permissions.port:
             listen = shlex.join([os.path.realpath(sys.executable), "-IS", "-c", bridge.LISTEN, str(port)])
             argv[-1] = f"{listen} || exit 126; exec 4>&-\n{argv[-1]}"
         if len(argv) > MAX_ARGUMENTS:
@@ -92,7 +92,7 @@ class Bubblewrap(Sandbox):
         folders = [*order["folders"], "top"]
         return {"argv": argv, "cwd": "/", "folders": folders, "descriptor_3": self._filter, "bridge": port}
 
-    def _borrow(self, workspace: str, place: str, view: View) -> list[str]:
+    def _borrow(self, workspace: str, place: str, view: VisiblePaths) -> list[str]:
         source, path = view.borrowed[place], os.path.join(view.checkout, place)
         layers = [source, *filter(None, [view.over.get(place)])]
         if self._mirrors(place, view):
@@ -108,14 +108,14 @@ class Bubblewrap(Sandbox):
         return mounts + _masks(_secrets_in(source, view), source, path)
 
 
-def _mount(workspace: str, point: str, place: str, view: View) -> list[str]:
+def _mount(workspace: str, point: str, place: str, view: VisiblePaths) -> list[str]:
     point, place = os.path.normpath(point), os.path.normpath(place)
     if not os.path.isabs(point) or os.path.isabs(place) or place.split("/")[0] == "..":
         raise UsageError(f"Cannot mount {place} at {point}: give a folder in the repository, and an absolute path.")
     path = os.path.normpath(os.path.join(view.checkout, place))
     if point == path:
         return []
-    needed = [view.checkout, warden().root, "/proc", "/dev", "/etc", "/usr"]
+    needed = [view.checkout, supervisor().root, "/proc", "/dev", "/etc", "/usr"]
     if any(within(other, [point]) for other in needed) or within(point, [*needed, *view.readable]):
         raise UsageError(f"Cannot mount {place} at {point}, which overlaps the checkout or the system's folders.")
     lent = [os.path.join(view.checkout, other) for other, source in view.borrowed.items() if os.path.isdir(source)]
@@ -127,7 +127,7 @@ def _mount(workspace: str, point: str, place: str, view: View) -> list[str]:
 
 
 @lru_cache(maxsize=64)
-def _system(view: View, network: bool) -> list[str]:
+def _system(view: VisiblePaths, network: bool) -> list[str]:
     paths, links, argv = view.readable, view.links, []
     # Mounts are most of bubblewrap's cost, so one copy of /etc's allowed parts stands for twenty of them.
     etc, copied = _copy_of_etc()
@@ -144,7 +144,7 @@ def _system(view: View, network: bool) -> list[str]:
 
 @cache
 def _copy_of_etc() -> tuple[str, set[str]]:
-    etc, copied = tempfile.mkdtemp(dir=warden().root), set()
+    etc, copied = tempfile.mkdtemp(dir=supervisor().root), set()
     for path in outermost(host.matching(host.ETC, "/etc")):
         copy = etc + path.removeprefix("/etc")
         os.makedirs(os.path.dirname(copy), exist_ok=True)
@@ -160,7 +160,7 @@ def _copy_of_etc() -> tuple[str, set[str]]:
 
 
 @lru_cache(maxsize=4096)
-def _secrets_in(source: str, view: View) -> list[str]:
+def _secrets_in(source: str, view: VisiblePaths) -> list[str]:
     return outermost(path for path in view.denied if within(path, [source]))
 
 

@@ -11,8 +11,8 @@ from sapwood.errors import UsageError
 from sapwood.execution.sandbox import borrow, host
 from sapwood.execution.sandbox.backends.base import Sandbox
 from sapwood.execution.sandbox.paths import outermost, within
-from sapwood.execution.sandbox.permissions import Jail
-from sapwood.execution.sandbox.visible_paths import View
+from sapwood.execution.sandbox.permissions import Permissions
+from sapwood.execution.sandbox.visible_paths import VisiblePaths
 
 SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
 PACKAGES = ".editable"
@@ -23,16 +23,17 @@ class Relocated(Sandbox):
 
     name = "none"
 
-    def _stand_in(self, place: str, path: str, view: View) -> None:
+    def _relay(self, place: str, path: str, view: VisiblePaths) -> None:
         source = view.borrowed[place]
         borrow.mirror(source, view.over.get(place, ""), path, view.denied, shallow=source in view.environments)
 
-    def _confine(self, order: dict[str, Any], jail: Jail, view: View) -> dict[str, Any]:
-        if jail.mounts:
+    def _confine(self, order: dict[str, Any], permissions: Permissions, view: VisiblePaths) -> dict[str, Any]:
+        if permissions.mounts:
             raise UsageError(
-                f"The {self.name} sandbox cannot mount {', '.join(jail.mounts)}. That needs bubblewrap, on Linux."
+                f"The {self.name} sandbox cannot mount {', '.join(permissions.mounts)}. That "
+                "needs bubblewrap, on Linux."
             )
-        workspace = os.path.realpath(jail.workspace)
+        workspace = os.path.realpath(permissions.workspace)
         env = dict(order["env"])
 
         def moved(path: str) -> str:
@@ -49,20 +50,20 @@ class Relocated(Sandbox):
             env[name] = os.pathsep.join(map(moved, env[name].split(os.pathsep)))
         env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(workspace)
         env["GIT_CONFIG_NOSYSTEM"] = "1"  # Git gives up if /etc/gitconfig exists and cannot be read.
-        return {"env": env, "home": order["home"] | links, "cwd": os.path.join(workspace, jail.cwd)}
+        return {"env": env, "home": order["home"] | links, "cwd": os.path.join(workspace, permissions.cwd)}
 
 
-def _roots(view: View) -> list[str]:
+def _roots(view: VisiblePaths) -> list[str]:
     """Where an editable install may have been made."""
     return [root for root in (view.layer, view.checkout) if root]
 
 
-def _is_code(path: str, view: View) -> bool:
+def _is_code(path: str, view: VisiblePaths) -> bool:
     return within(path, _roots(view)) and not within(path, view.lent)
 
 
 @lru_cache(maxsize=64)
-def _editable(view: View) -> tuple[list[str], dict[str, str]]:
+def _editable(view: VisiblePaths) -> tuple[list[str], dict[str, str]]:
     """The checkout's folders that .pth files name, and its packages that setuptools' finders name."""
     folders, packages = [], {}
     for environment in view.environments:

@@ -6,8 +6,8 @@ from typing import Any
 
 from sapwood.execution.sandbox.backends.relocated import Relocated
 from sapwood.execution.sandbox.paths import within
-from sapwood.execution.sandbox.permissions import Jail
-from sapwood.execution.sandbox.visible_paths import View
+from sapwood.execution.sandbox.permissions import Permissions
+from sapwood.execution.sandbox.visible_paths import VisiblePaths
 
 BASE = """(version 1)
 (deny default)
@@ -31,7 +31,7 @@ USE = f"{READ} file-write* network-bind network-inbound network-outbound"
 class Seatbelt(Relocated):
     name = "seatbelt"
 
-    def _confine(self, order: dict[str, Any], jail: Jail, view: View) -> dict[str, Any]:
+    def _confine(self, order: dict[str, Any], permissions: Permissions, view: VisiblePaths) -> dict[str, Any]:
         paths: list[str] = []
 
         def rule(verdict: str, operations: str, folders: Iterable[str]) -> str:
@@ -41,20 +41,20 @@ class Seatbelt(Relocated):
             filters = " ".join(f'(subpath (param "P{n}"))' for n in range(first, len(paths)))
             return f"({verdict} {operations} {filters})" if filters else ""
 
-        write = [os.path.realpath(folder) for folder in jail.write]
+        write = [os.path.realpath(folder) for folder in permissions.write]
         shown = [*view.lent, *write]
         # Of the rules that match, the last one wins.
         profile = [
             BASE,
-            NETWORK if jail.network else "",
-            PORT.format(jail.port) if jail.port else "",
+            NETWORK if permissions.network else "",
+            PORT.format(permissions.port) if permissions.port else "",
             rule("allow", READ, view.readable),
             rule("deny", READ, view.sealed),
             rule("allow", READ, view.lent),
             rule("allow", USE, write),
             rule("deny", USE, [path for path in view.sealed + view.denied if within(path, shown)]),
-            rule("allow", USE, [os.path.realpath(jail.workspace), order["private"]]),
+            rule("allow", USE, [os.path.realpath(permissions.workspace), order["private"]]),
         ]
         parameters = [word for n, path in enumerate(paths) for word in ("-D", f"P{n}={path}")]
         argv = ["/usr/bin/sandbox-exec", "-p", "\n".join(profile), *parameters, *order["argv"]]
-        return super()._confine(order, jail, view) | {"argv": argv}
+        return super()._confine(order, permissions, view) | {"argv": argv}
