@@ -4,13 +4,14 @@ import math
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from sapwood.engine.journal import Journal
 from sapwood.execution.compute.machine_lock import purpose
 from sapwood.execution.compute.machines import Machines
 from sapwood.models.allowance import RESOURCES, Allowance, Amounts, Ticket
+from sapwood.models.capabilities import Capabilities
 from sapwood.models.errors import BudgetSpentError
 from sapwood.models.usage import Quote
 from sapwood.search.budget import Spend
@@ -27,7 +28,6 @@ class BudgetGuard:
 
     def __init__(self, journal: Journal, machines: Machines, workers: int, shared: Allowance | None = None) -> None:
         self.journal = journal
-        self.facts = journal.state.facts
         self.allowance = Allowance(self._left, workers)
         self._shared = shared
         self._machines = machines
@@ -41,8 +41,11 @@ class BudgetGuard:
     def open(self, role: str, node: str, name: str | None = None) -> "RunAccount":
         return RunAccount(self, role, node, f"{role}/{node}/{name or uuid.uuid4().hex[:12]}")
 
-    def learn(self, fact: str) -> None:
-        self.journal.emit("learned", fact=fact)
+    def capabilities(self, model: str) -> Capabilities:
+        return self.journal.state.capabilities.get(model, Capabilities())
+
+    def learn(self, model: str, capabilities: Capabilities) -> None:
+        self.journal.emit("learned", model=model, capabilities=asdict(capabilities))
 
     def note(self, message: str) -> None:
         self.journal.note(message)

@@ -7,6 +7,7 @@ import random
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from sapwood.errors import OutageError
+from sapwood.models.capabilities import Capabilities
 from sapwood.models.conversation import Conversation, Message, context_of, offered, size
 from sapwood.models.providers import Endpoint
 from sapwood.models.usage import Account, UsageLog
@@ -47,29 +49,34 @@ class Client:
         self._has_answered = False
         # The smallest limit on a reply that the server has refused, as beyond its model.
         self._refused_limit = math.inf
-        window = endpoint.model.context_window
-        learned = (
-            re.fullmatch(rf"{re.escape(endpoint.label)} takes (\d+) characters", fact) for fact in usage_log.facts
-        )
-        rooms = [int(found[1]) for found in learned if found] + [CONTEXT_CHARACTERS]
-        self.room = min(*rooms, int(window * 0.6 * CHARACTERS_PER_TOKEN) if window else CONTEXT_CHARACTERS)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.usage_log.capabilities(self.endpoint.label)
+
+    @property
+    def room(self) -> int:
+        """How many characters a conversation may hold before it is compacted."""
+        limits = [CONTEXT_CHARACTERS]
+        if window := self.endpoint.model.context_window:
+            limits.append(int(window * 0.6 * CHARACTERS_PER_TOKEN))
+        if self.capabilities.context_characters is not None:
+            limits.append(self.capabilities.context_characters)
+        return min(limits)
 
     @property
     def calls_tools(self) -> bool:
-        return self.endpoint.provider != "local" and not self.knows("cannot call tools")
-
-    def knows(self, fact: str) -> bool:
-        return f"{self.endpoint.label} {fact}" in self.usage_log.facts
-
-    def learn(self, fact: str) -> None:
-        if not self.knows(fact):
-            self.usage_log.learn(f"{self.endpoint.label} {fact}")
+        return self.endpoint.provider != "local" and self.capabilities.calls_tools is not False
 
     def give_up_tools(self) -> None:
         """Raise `NoToolsError`, unless the model has already shown that it can call them."""
-        if not self.knows("calls tools"):
-            self.learn("cannot call tools")
+        if not self.capabilities.calls_tools:
+            self._learn(replace(self.capabilities, calls_tools=False))
             raise NoToolsError
+
+    def _learn(self, capabilities: Capabilities) -> None:
+        if capabilities != self.capabilities:
+            self.usage_log.learn(self.endpoint.label, capabilities)
 
     async def ask(
         self,
@@ -84,7 +91,7 @@ class Client:
             conversation.compact(self.room)
         failures = 0
         while True:
-            constrained = schema if not self.knows("takes no JSON schema") else None
+            constrained = schema if self.capabilities.takes_json_schema else None
             try:
                 return await self._send(conversation, tools or [], constrained, max_tokens)
             except (faults.AgentRunError, faults.UserError, ValueError) as error:
@@ -99,14 +106,14 @@ class Client:
                 if tools and (rejected or status == 500) and REFUSES_TOOLS.search(said):
                     self.give_up_tools()
                 if constrained and rejected:
-                    self.learn("takes no JSON schema")
+                    self._learn(replace(self.capabilities, takes_json_schema=False))
                     continue
                 failures += 1
                 await self._wait_or_stop(error, status, said, failures)
 
     def _make_room(self, conversation: Conversation, said: str) -> None:
-        self.room = min(self.room, size(context_of(conversation.messages)) * 2 // 3)
-        self.learn(f"takes {self.room} characters")
+        room = min(self.room, size(context_of(conversation.messages)) * 2 // 3)
+        self._learn(replace(self.capabilities, context_characters=room))
         if not conversation.compact(self.room):
             fix = "A resume sends shorter briefs, as far as the task allows. Better, give the model a larger window."
             raise self._outage(f"its context window is too small for the brief: {said}\n{fix}") from None
@@ -216,7 +223,7 @@ class Client:
         ended_early = response.finish_reason in ("length", "content_filter", "error")
         fields: Message = {"cut_off": True} if ended_early else {}
         if response.tool_calls:
-            self.learn("calls tools")
+            self._learn(replace(self.capabilities, calls_tools=True))
             fields["tool_calls"] = [
                 {
                     "id": call.tool_call_id,

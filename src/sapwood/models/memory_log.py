@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from sapwood.models.allowance import RESOURCES, Allowance, Ticket
+from sapwood.models.capabilities import Capabilities
 from sapwood.models.errors import BudgetSpentError
 from sapwood.models.usage import Quote
 from sapwood.search.budget import Ledger, Limits, Spend
@@ -14,7 +15,7 @@ ROLE = "assistant"
 
 class MemoryUsageLog:
     def __init__(self, note: Callable[[str], None], limits: Limits | None = None) -> None:
-        self.facts: set[str] = set()
+        self._capabilities: dict[str, Capabilities] = {}
         self.ledger = Ledger(limits or Limits())
         self._note = note
         self._reserved: list[Spend] = []
@@ -23,8 +24,11 @@ class MemoryUsageLog:
     def open(self, role: str, node: str, name: str | None = None) -> "MemoryUsageLog":
         return self
 
-    def learn(self, fact: str) -> None:
-        self.facts.add(fact)
+    def capabilities(self, model: str) -> Capabilities:
+        return self._capabilities.get(model, Capabilities())
+
+    def learn(self, model: str, capabilities: Capabilities) -> None:
+        self._capabilities[model] = capabilities
 
     def note(self, message: str) -> None:
         self._note(message)

@@ -4,6 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from sapwood.models.capabilities import Capabilities
 from sapwood.search.budget import Spend
 
 
@@ -34,13 +35,12 @@ class Account(Protocol):
 
 
 class UsageLog(Protocol):
-    # What the agents have found out about their models, kept across a resume.
-    facts: set[str]
-
     def open(self, role: str, node: str, name: str | None = None) -> Account:
         """A named conversation is taken up again after a resume. An unnamed one is always new."""
 
-    def learn(self, fact: str) -> None: ...
+    def capabilities(self, model: str) -> Capabilities: ...
+
+    def learn(self, model: str, capabilities: Capabilities) -> None: ...
 
     def note(self, message: str) -> None:
         """Tell the user."""

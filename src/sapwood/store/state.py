@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from sapwood.models.capabilities import Capabilities
 from sapwood.search.budget import Ledger, Limits
 from sapwood.search.policy import Start
 from sapwood.search.tree import Node, Round, Tree
@@ -81,7 +82,7 @@ class RunState:
     judged: dict[str, str] = field(default_factory=dict)
     unreflected: dict[str, Node] = field(default_factory=dict)
     # What the agents have found out about their models, such as that one can't call tools.
-    facts: set[str] = field(default_factory=set)
+    capabilities: dict[str, Capabilities] = field(default_factory=dict)
     # The researcher's findings, oldest first.
     research: list[Json] = field(default_factory=list)
     result: Json | None = None
@@ -258,8 +259,8 @@ class RunState:
     def _on_rebranched(self, branch: str) -> None:
         self.branch = branch
 
-    def _on_learned(self, fact: str) -> None:
-        self.facts.add(fact)
+    def _on_learned(self, model: str, capabilities: Json) -> None:
+        self.capabilities[model] = Capabilities(**capabilities)
 
     def _on_researched(self, **finding: Any) -> None:
         self.research.append(finding)

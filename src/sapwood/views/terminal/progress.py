@@ -20,8 +20,8 @@ def describe(state: RunState, kind: str, data: Json) -> str | None:
             return f"Run {state.id}: agent {' and '.join(filter(None, agents))}, policy {policy}, {sandbox}"
         case "baseline":
             return f"Baseline: {state.task['metric']} {number(data['dev'])} on dev"
-        case "learned" if "cannot call tools" in data["fact"]:
-            return f"{data['fact']}, so it will rewrite whole files."
+        case "learned" if data["capabilities"]["calls_tools"] is False:
+            return f"{data['model']} cannot call tools, so it will rewrite whole files."
         case "awaiting":
             return awaiting(data["node"], data["what"])
         case "steered":
