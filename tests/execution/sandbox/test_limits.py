@@ -122,7 +122,9 @@ def test_output_is_whole_up_to_the_limit(bench, monkeypatch):
 @every
 def test_memory_counts_what_the_whole_tree_uses_and_not_what_it_reserves(bench):
     hog = python("import time; held = b'x' * 60_000_000; time.sleep(60)")
-    assert bench.run(f"{hog} & {hog}", memory=10**8).stopped == "used more than 0.1 GB of memory"
+    outcome = bench.run(f"{hog} & {hog}", memory=10**8)
+    assert outcome.stopped == "used more than 0.1 GB of memory"
+    assert outcome.out_of_memory
     shared = """
 import mmap, os, time
 reserved, held = mmap.mmap(-1, 2**34, mmap.MAP_PRIVATE, mmap.PROT_READ), b'x' * 60_000_000

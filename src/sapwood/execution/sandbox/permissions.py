@@ -59,6 +59,7 @@ class Outcome:
     cpu_seconds: float = 0.0  # of all its processes
     timed_out: bool = False
     paused_seconds: float = 0.0
+    out_of_memory: bool = False  # whether we ended it for passing its memory limit
 
     @property
     def stdout(self) -> str:

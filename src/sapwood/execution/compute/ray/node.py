@@ -159,7 +159,8 @@ class NodeActor:
                     outcome, changes, await in_thread(lambda: files.changes(results, {}, NAME.__eq__)), writes
                 )
             except files.TooMuchError as error:
-                return NodeResult(replace(outcome, stopped=f"left more than a node sends back: {error}"))
+                reason = f"left more than a node sends back: {error}"
+                return NodeResult(replace(outcome, stopped=reason, out_of_memory=False))
 
     def _furnish(self, permissions: Permissions, listing: dict[str, Entry]) -> dict[str, Stamp]:
         root = permissions.workspace

@@ -46,6 +46,7 @@ def keep(order: dict[str, Any], harness: socket.socket) -> dict[str, Any]:
     deadline, weigh_at = started + order["timeout"], started + WEIGH_EVERY
     status = stopped = None
     timed_out = False
+    out_of_memory = False
     paused_seconds = 0.0
     try:
         if lock:
@@ -74,6 +75,7 @@ def keep(order: dict[str, Any], harness: socket.socket) -> dict[str, Any]:
             elif now >= weigh_at:
                 if process_tree.uses_more_than(order["memory"]):
                     stopped = f"used more than {order['memory'] / 1e9:.3g} GB of memory"
+                    out_of_memory = True
                 # A large family is weighed less often, to stay under 1% of a core.
                 weigh_at = now + max(WEIGH_EVERY, min(5, 100 * (time.monotonic() - now)))
     finally:
@@ -95,6 +97,7 @@ def keep(order: dict[str, Any], harness: socket.socket) -> dict[str, Any]:
         "cpu_seconds": used.ru_utime + used.ru_stime,
         "timed_out": timed_out,
         "paused_seconds": paused_seconds,
+        "out_of_memory": out_of_memory,
     }
 
 
