@@ -5,7 +5,13 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.common import json_flag, options, run_flag, show, task_flag, tell
+from sapwood.cli.flags import (
+    json_flag,
+    options,
+    run_flag,
+    task_flag,
+)
+from sapwood.cli.output import show, tell
 from sapwood.text import one_line
 
 making_flags = options(
@@ -52,6 +58,3 @@ def distil(as_json: bool, **flags: Any) -> None:
 
 def _written(skill: Any) -> str:
     return f"Wrote {skill['path']}, from {skill['source']}.\nRead it: later runs that it fits will be given it."
-
-
-COMMANDS: list[click.Command] = [skills]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from sapwood.cli.common import say
+from sapwood.cli.output import say
 
 
 @click.command()
@@ -17,6 +17,3 @@ def mcp(folder: Path, skill: bool) -> None:
     from sapwood.cli.mcp.server import serve
 
     return serve(folder)
-
-
-COMMANDS: list[click.Command] = [mcp]

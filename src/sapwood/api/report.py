@@ -1,11 +1,8 @@
-"""Show a run to people: as a file to send on, or as a dashboard."""
+"""Write a run's report, as a file to send on."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-import sapwood
-from sapwood.api.common import Place, folder_of, opened, path_of
+from sapwood.api.common import Place, opened, path_of
 from sapwood.errors import UsageError
 from sapwood.execution.git import Repository
 from sapwood.store.record import Json
@@ -44,20 +41,3 @@ def _refuse_where_lent(root: Path, path: Path) -> None:
     live = any(is_live(runs.folder / run) for run in (*runs.ids(), *runs.ids(compared=True)))
     if live and Repository(root).text("check-ignore", "--", str(path), ok=(0, 1, 128)):
         raise UsageError(f"A live run's agents can read {path.parent}. Write the report to the repository's root.")
-
-
-def ui(
-    run: str | None = None,
-    *,
-    repo: Place = ".",
-    port: int = 0,
-    browse: bool = False,
-    ready: Callable[[str], object] = print,
-) -> None:
-    """Serve the dashboard until interrupted. `ready` gets the link, which holds the token."""
-    from sapwood.views.web.server import Dashboard
-
-    runs = Runs.around(folder_of(repo))
-    dashboard = Dashboard(runs.find(run), Repository(runs.root).diff, partial(sapwood.steer, repo=runs.root), port)
-    ready(dashboard.link)
-    dashboard.serve(browse=browse)

@@ -1,11 +1,16 @@
-"""`sapwood steer` and `sapwood stop`."""
+"""`sapwood steer`."""
 
 from typing import Any
 
 import click
 
 import sapwood
-from sapwood.cli.common import budget_flags, json_flag, run_flag, show
+from sapwood.cli.flags import (
+    budget_flags,
+    json_flag,
+    run_flag,
+)
+from sapwood.cli.output import show
 
 
 @click.command()
@@ -36,23 +41,9 @@ def steer(action: str, words: tuple[str, ...], under: str | None, as_json: bool,
     show(sapwood.steer(action, node=under, text=" ".join(words), **settings), as_json, _receipt)
 
 
-@click.command()
-@run_flag
-@json_flag
-def stop(run: str | None, as_json: bool) -> None:
-    """End a live run cleanly.
-
-    Agents stop at once. What they have done is still scored and gated, and the gain is measured.
-    """
-    show(sapwood.steer("stop", run), as_json, _receipt)
-
-
 def _receipt(found: Any) -> str:
     if found["taken"] and found["kind"]:
         return f"Run {found['run']} has taken your approval of the {found['kind']}."
     if found["taken"]:
         return f"Run {found['run']} has taken it."
     return f"It waits for run {found['run']}, which is {'busy measuring' if found['live'] else 'not live: resume it'}."
-
-
-COMMANDS: list[click.Command] = [steer, stop]

@@ -1,15 +1,9 @@
-"""Flags and printing that the commands share."""
+"""Flags that the commands share."""
 
-import json
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
-
-import sapwood
-from sapwood.views.terminal import text as terminal
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -24,28 +18,36 @@ def options(*flags: Callable[[Command], Command]) -> Callable[[Command], Command
 
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
 run_flag = click.option("--run", metavar="ID", help="A run, or the start of its id. [default: the latest]")
+
 task_flag = click.option(
     "--task", metavar="PATH", help="A task file, or a folder in another tool's format. [default: sapwood.toml]"
 )
+
 sandbox_flag = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, landlock, seatbelt or none.")
+
 model_flags = options(
     click.option("--model", metavar="NAME", help="provider:name, local[:NAME], or a bare name with --base-url."),
     click.option("--base-url", metavar="URL", help="An OpenAI-compatible server."),
 )
+
 agent_flags = options(
     model_flags,
     click.option("--agent", metavar="NAME", help="For both roles: claude, codex or tune."),
     sandbox_flag,
 )
+
 cost_flags = options(
     click.option("--tokens", metavar="N", help="Stop at this many tokens, in and out."),
     click.option("--usd", metavar="N", help="Stop at this many dollars."),
     click.option("--time", metavar="TIME", help="Stop after this long, such as 90s, 10m or 8h."),
 )
+
 budget_flags = options(
     click.option("--attempts", metavar="N", help="Stop after this many attempts. [default: 20]"), cost_flags
 )
+
 search_flags = options(
     click.option("--policy", metavar="NAME", help="auto, htr, mcts, linear, uct, greedy or random."),
     click.option("--parallel", metavar="N", help="Attempts side by side."),
@@ -62,36 +64,3 @@ search_flags = options(
     click.option("--insights/--no-insights", default=None, help="Off: agents are told no lessons."),
     click.option("--skills/--no-skills", default=None, help="Off: agents are given no skills."),
 )
-
-
-def say(text: str) -> None:
-    click.echo(terminal.harmless(text))
-
-
-def tell(text: str) -> None:
-    # A reader that has gone away must not end an hours-long run.
-    with suppress(OSError):
-        click.echo(terminal.harmless(text), err=True)
-
-
-def show(document: Any, as_json: bool, render: Callable[[Any], str]) -> None:
-    if as_json:
-        click.echo(json.dumps(document, allow_nan=False))
-    else:
-        say(render(document))
-
-
-def drive(search: Callable[..., Any], as_json: bool, **settings: Any) -> None:
-    """Print the run however it ends. The error, if any, still sets the exit code."""
-    try:
-        if sys.stderr.isatty():
-            from sapwood.views.terminal.live import watching
-
-            with watching() as (progress, watch):
-                found = search(progress=progress, watch=watch, **settings)
-        else:
-            found = search(progress=tell, **settings)
-        show(found, as_json, terminal.status)
-    except (sapwood.RunFailedError, sapwood.RunInterrupted) as stop:
-        show(stop.summary, as_json, terminal.status)
-        raise

@@ -7,7 +7,13 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.common import Command, budget_flags, json_flag, sandbox_flag, show, tell
+from sapwood.cli.flags import (
+    Command,
+    budget_flags,
+    json_flag,
+    sandbox_flag,
+)
+from sapwood.cli.output import show, tell
 
 
 def _split(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -66,6 +72,3 @@ def compare(tasks: list[str], task: list[str], seeds: list[str], seed: list[str]
     except (sapwood.RunFailedError, sapwood.RunInterrupted) as stop:
         show(stop.summary, as_json, table)
         raise
-
-
-COMMANDS: list[click.Command] = [compare]

@@ -5,7 +5,10 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.common import json_flag, show
+from sapwood.cli.flags import (
+    json_flag,
+)
+from sapwood.cli.output import show
 from sapwood.text import count, list_some
 
 
@@ -50,6 +53,3 @@ def _receipt(found: Any) -> str:
 
 def _size(things: list[Any]) -> str:
     return f"{sum(each['bytes'] for each in things) / 1e6:,.2f} MB"
-
-
-COMMANDS: list[click.Command] = [clean]

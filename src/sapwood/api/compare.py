@@ -31,7 +31,7 @@ def compare(
 ) -> Json:
     """Run each arm on each task and seed, or go on doing so. `seeds` is a count or a list, and `settings` are the
     other flags of `sapwood run`, which all runs share."""
-    from sapwood.api.searching import listener_for
+    from sapwood.api.listening import listener_for
     from sapwood.commands.compare.plan import MAX_RUNS, home, plan_arms, plan_cells
     from sapwood.commands.compare.runner import ComparisonRunner
     from sapwood.views.compare import plot as comparison_plot

@@ -6,7 +6,11 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.common import agent_flags, json_flag, show, tell
+from sapwood.cli.flags import (
+    agent_flags,
+    json_flag,
+)
+from sapwood.cli.output import show, tell
 from sapwood.views.terminal.text import harmless
 
 
@@ -45,6 +49,3 @@ def init(as_json: bool, **flags: Any) -> None:
         return "\n".join([*found["notes"], f"Wrote {written}. Read it, then start with {start}."])
 
     show(sapwood.init(ask=ask if sys.stdin.isatty() else None, progress=tell, **flags), as_json, render)
-
-
-COMMANDS: list[click.Command] = [init]

@@ -5,7 +5,12 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.common import cost_flags, json_flag, model_flags, show, tell
+from sapwood.cli.flags import (
+    cost_flags,
+    json_flag,
+    model_flags,
+)
+from sapwood.cli.output import show, tell
 from sapwood.text import count, one_line
 
 
@@ -27,6 +32,3 @@ def _render(found: Any) -> str:
     quotes = [f'  {each["source"]}: "{one_line(each["quote"], 2000)}"' for each in found["evidence"]]
     answer = found["answer"] or "No answer was found."
     return "\n".join([answer, "", *quotes, f"{verdict}; confidence {found['confidence']:.0%}; {cost}."])
-
-
-COMMANDS = [ask]

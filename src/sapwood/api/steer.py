@@ -23,7 +23,9 @@ ACTIONS = {
     "continue": None,
     "stop": None,
 }
+
 MAX_TEXT = 20_000
+
 WAIT_SECONDS = 3
 
 

@@ -1,0 +1,21 @@
+"""List a repository's runs."""
+
+from sapwood.api.common import Place, folder_of
+from sapwood.api.status import status
+from sapwood.errors import UnreadableRunError
+from sapwood.store.record import Json
+from sapwood.store.runs import Runs
+from sapwood.views import summary as views
+
+
+def runs(*, repo: Place = ".") -> list[Json]:
+    """Every run, oldest first, without its nodes. One that can't be read has the state `unreadable`."""
+    listed = []
+    for run in Runs.around(folder_of(repo)).ids():
+        try:
+            found = status(run, repo=repo)
+        except UnreadableRunError as error:
+            found = views.unreadable(run, error)
+        del found["nodes"]
+        listed.append(found)
+    return listed

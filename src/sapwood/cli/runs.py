@@ -1,0 +1,15 @@
+"""`sapwood runs`."""
+
+import click
+
+import sapwood
+from sapwood.cli.flags import json_flag
+from sapwood.cli.output import show
+from sapwood.views.terminal import text as terminal
+
+
+@click.command()
+@json_flag
+def runs(as_json: bool) -> None:
+    """List this repository's runs."""
+    show(sapwood.runs(), as_json, terminal.runs)

@@ -1,0 +1,16 @@
+"""`sapwood status`."""
+
+import click
+
+import sapwood
+from sapwood.cli.flags import json_flag, run_flag
+from sapwood.cli.output import show
+from sapwood.views.terminal import text as terminal
+
+
+@click.command()
+@run_flag
+@json_flag
+def status(run: str | None, as_json: bool) -> None:
+    """Show a run's result and spend, live or ended."""
+    show(sapwood.status(run), as_json, terminal.status)
