@@ -23,11 +23,11 @@ from mcp import Client, StdioServerParameters
 
 import sapwood
 from benchmarks.environments.make import write
-from benchmarks.views import simulate
-from benchmarks.workload import prose
 from testbed.project import BIN, TASK, Project
 from testbed.research import step, verdict
 from testbed.server import Reply, Researcher, Server, call
+from testbed.simulated_run import simulate
+from testbed.workload import prose
 
 REPEATS, ENOUGH_SECONDS = 3, 2
 ONCE = ("run ", "compare", "env compile", "collect")

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import sapwood
-from benchmarks import workload
+from testbed import workload
 from testbed.server import Server
 
 

@@ -5,46 +5,22 @@ import math
 import random
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, geometric_mean, pstdev
 
-from benchmarks.search_world import ATTEMPT, BASELINE, BUDGET, FAMILIES, IDEA, Build, Family, Scale, World
 from sapwood.search.policies import NAMES, make_policy
-from sapwood.search.policies.mcts import Mcts
 from sapwood.search.policy import Expand, Outlook, Try
 from sapwood.search.tree import Tree
+from testbed.search_runs import AUTO, BATCHES, POLICIES, Result, Setup, measure, share_needed
+from testbed.search_world import ATTEMPT, BASELINE, BUDGET, FAMILIES, IDEA
 
 # No policy was tuned on these seeds.
 FIRST_SEED = 10_000_000
-BATCHES = 20
 T_95 = 2.093  # Student's t, with BATCHES - 1 degrees of freedom.
 LARGE_TREE = 5_000
 
 
-class UnmappedMcts(Mcts):
-    """Shows what the mapping to 0..1 does: this world's scores are about in that range already."""
-
-    def reward(self, score: float) -> float:
-        return score
-
-
-@dataclass(frozen=True)
-class Setup:
-    build: Build
-    linear_ideas: bool = False
-    scale: Scale = float
-    workers: int = 1
-
-
-AUTO = partial(make_policy, "auto")
-POLICIES = {name: Setup(partial(make_policy, name), linear_ideas=name == "linear") for name in NAMES} | {
-    "linear, tree rule": Setup(partial(make_policy, "linear")),
-    **{f"mcts, α = {alpha}": Setup(partial(make_policy, "mcts", alpha=alpha)) for alpha in (0, 3, 10)},
-    "mcts, unmapped": Setup(UnmappedMcts),
-}
 VARIANTS = {
     "auto, scores start at 0": Setup(AUTO, scale=lambda score: score - BASELINE),
     "auto, scores near −1,000": Setup(AUTO, scale=lambda score: score - 1000),
@@ -53,41 +29,6 @@ VARIANTS = {
     "auto, 8 workers": Setup(AUTO, workers=8),
     "htr, 8 workers": Setup(partial(make_policy, "htr"), workers=8),
 }
-
-
-@dataclass(frozen=True)
-class Result:
-    # For each batch of seeds, the mean true gain after each unit of spend.
-    curves: list[list[float]]
-    per_run: dict[str, float]
-
-    def curve(self, without: int | None = None) -> list[float]:
-        return _mean_curve(curve for batch, curve in enumerate(self.curves) if batch != without)
-
-    def gain(self, without: int | None = None) -> float:
-        return self.curve(without)[-1]
-
-
-def _mean_curve(curves: Iterable[list[float]]) -> list[float]:
-    return [fmean(column) for column in zip(*curves, strict=True)]
-
-
-def measure(setup: Setup, family: Family, seeds: Sequence[int]) -> Result:
-    tally: Counter[str] = Counter()
-
-    def run(seed: int) -> list[float]:
-        world = World(family, seed, linear_ideas=setup.linear_ideas, scale=setup.scale)
-        world.run(setup.build, setup.workers)
-        tally.update(world.tally, ideas=len(world.ideas), attempts=len(world.tree.finished))
-        return world.curve
-
-    curves = [_mean_curve(map(run, seeds[batch::BATCHES])) for batch in range(BATCHES)]
-    return Result(curves, {key: total / len(seeds) for key, total in tally.items()})
-
-
-def share_needed(curve: Sequence[float], target: float) -> float:
-    """The share of the budget at which a curve first reaches the target; infinite if it never does."""
-    return next((spent / (len(curve) - 1) for spent, gain in enumerate(curve) if gain >= target), math.inf)
 
 
 def _shares(ours: list[Result], theirs: list[Result], without: int | None = None) -> list[float]:

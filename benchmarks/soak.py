@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks import workload
+from testbed import workload
 from testbed.server import Server
 
 # The attempts at whose first request a sample is taken. The first only opens the first window, after start-up.

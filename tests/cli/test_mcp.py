@@ -20,7 +20,7 @@ from testbed.project import (
     write_solution,
 )
 from testbed.server import Server, call
-from tests.commands.test_apply import bad_on_final
+from tests.commands.support import bad_on_final
 
 # Every held-out score ends like this.
 HELD_OUT = ".125"

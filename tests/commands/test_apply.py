@@ -6,14 +6,14 @@ import subprocess
 
 import pytest
 
-from testbed.project import BIN, Project, set_value, write_solution
+from testbed.project import BIN, Project, set_value
+from tests.commands.support import FINAL, bad_on_final
 
 SUM = {
     "a.txt": "1\n",
     "sub/b.txt": "1\n",
     "solution.py": "VALUE = int(open('a.txt').read()) + int(open('sub/b.txt').read())\n",
 }
-FINAL = {"final": "python -S eval.py final"}
 
 
 def two_merges(tmp_path, **task):
@@ -90,15 +90,6 @@ def test_a_combination_that_was_never_measured_is_named_and_checked(tmp_path):
     assert (found["moved"], found["check"]) == (["most.cfg"], "passed")
     assert "never measured" in found["notes"][0]
     assert not [ref for ref in project.git("for-each-ref").splitlines() if "scratch" in ref]
-
-
-def bad_on_final(tmp_path, code, **task):
-    idea = write_solution(
-        f"import sys\nVALUE = {5 if 'direction' not in task else -5}\nif sys.argv[1] == 'final':\n    {code}"
-    )
-    project = Project(tmp_path, {"data/final/offset": "0\n"}, ideas=[idea], evaluate=FINAL, **task)
-    project.closing_words = project.cli("run").stdout
-    return project
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import sapwood
 from sapwood.training.collect import rates
 from testbed.project import Project
 from testbed.server import Reply, Server, call, error
-from tests.training.test_environments import DOUBLE, problem
+from tests.training.support import DOUBLE, climber, problem
 
 # It is right only where it sees no answer, no reference, and on dev no held-out input.
 BLIND = """\
@@ -24,14 +24,6 @@ print(seen or 2 * int(input()))
 
 def environment(parent, name):
     return Project(parent, {"best/solution.py": "VALUE = 11\n"}, name=name, files={"reference": "best"})
-
-
-def climber(request):
-    """Three rounds without a gain, after which `auto` would have given up, and then two with one."""
-    values = [0, -1, -2, 3, 6] if request.body["model"] != "weak" else [0]
-    if request.turn >= len(values):
-        return Reply("Summary: done.")
-    return Reply(calls=[("edit", {"path": "solution.py", "new": f"VALUE = {values[request.turn]}"}), ("evaluate", {})])
 
 
 def test_rates_count_the_rounds_that_beat_the_best_beyond_the_noise():

@@ -10,9 +10,9 @@ from sapwood.training.environments.judge import Problem, is_problem
 from sapwood.training.environments.judge_grader import matches
 from testbed.project import SECRET, Project
 from testbed.server import Server, call, error
-from tests.execution.evaluation.test_model_server import served, seven
+from tests.execution.evaluation.support import served, seven
+from tests.training.support import DOUBLE, problem
 
-DOUBLE = "print(2 * int(input()))\n"
 # Any multiple of the input is right, and scores its factor.
 VALIDATOR = """\
 import sys
@@ -24,18 +24,6 @@ if not got.isdigit() or int(got) % given:
 open(sys.argv[3] + "score.txt", "w").write(str(int(got) // given))
 sys.exit(42)
 """
-
-
-def problem(folder, files=None, cases=""):
-    contents = {"statement.md": "Double it.", "solution.py": DOUBLE}
-    for n in range(1, 8):
-        name = f"{cases}{'sample' if n == 1 else 'secret'}/{n}"
-        contents |= {f"{name}.in": f"{n}\n", f"{name}.ans": f"{2 * n}\n"}
-    for path, text in (contents | (files or {})).items():
-        if text is not None:
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_text(text)
-    return folder
 
 
 def package(folder, meta, files=None):

@@ -14,20 +14,12 @@ from sapwood.search.tree import Round
 from sapwood.training.export.claims import invents_score
 from sapwood.training.export.weights import TARGETS, turns_of, weigh_executor
 from testbed.project import SECRET, Project
-from testbed.server import Reply, Researcher, Server, call
+from testbed.server import Reply, Researcher, call
+from tests.training.support import EVALUATE, edit, report, researched, shell
 
 # Put together here, so that this file is neither taken for a leak nor for a benchmark.
 TOKEN = "ghp" + "_" + "a1B2" * 9
 MARK = "example-can" + "ary GU" + "ID 00000000-1111-2222-3333-444444444444"
-EVALUATE = call("evaluate")
-
-
-def edit(code, text=""):
-    return Reply(text, [("edit", {"path": "solution.py", "new": f"{code}\n"})])
-
-
-def shell(command):
-    return call("shell", command=command)
 
 
 LONG_WAY = [
@@ -47,19 +39,6 @@ LONG_WAY = [
     (edit(f'VALUE = 9\nLOGIN = "{TOKEN}"'), "improvement"),
     (EVALUATE, "improvement"),
 ]
-
-
-def report(score):
-    return Reply(f"Summary: I scored {score}.\nInsight: Mind the brackets.")
-
-
-def researched(project, *attempts, flags=(), researcher=None):
-    """One attempt for each list of steps. Returns the requests that were sent."""
-    researcher = researcher or Researcher()
-    researcher.steps = lambda idea: attempts[idea - 1]
-    with Server(researcher) as server:
-        project.run(*server.flags, "--attempts", len(attempts), "--policy", "linear", "--rounds", 8, *flags)
-    return server.requests
 
 
 def exported(folder, *sources, **settings):

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from testbed.project import SECRET, Project, set_value, wait_for
-from tests.commands.test_apply import bad_on_final
+from tests.commands.support import bad_on_final
 from tests.views.samples import MARKUP
 
 

@@ -10,7 +10,6 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
 import sapwood
-from benchmarks.views import simulate
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs, owning
 from sapwood.views.report import page as pages
@@ -18,6 +17,7 @@ from sapwood.views.report.panel import MAX_DIFF_LINES, highlighted
 from sapwood.views.report.story import story
 from sapwood.views.web.server import Follower
 from testbed.project import SECRET
+from testbed.simulated_run import simulate
 from tests.views.samples import MARKUP
 
 

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from benchmarks.workload import LESSON, prose
 from sapwood.agents.context import briefs
 from sapwood.agents.interfaces import CoordinatorRequest
 from sapwood.search.tree import Tree
 from sapwood.task.load import build_task
+from testbed.workload import LESSON, prose
 
 TASK = build_task({"goal": "g", "direction": "maximize", "evaluate": {"dev": "true"}}, {}, "the task")
 

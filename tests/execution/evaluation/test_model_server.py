@@ -15,39 +15,11 @@ from sapwood.execution.evaluation.model_server import ModelServerAccess
 from sapwood.execution.sandbox import Outcome
 from sapwood.search.budget import Spend
 from sapwood.task.schema import Server as Settings
-from testbed.project import BACKENDS, Project, set_value, statuses, write_solution
+from testbed.project import BACKENDS, set_value, statuses, write_solution
 from testbed.server import Reply, Server, error
+from tests.execution.evaluation.support import EVALUATOR, KEY, served, seven
 
-KEY = "sk-real-0123456789abcdef"
 HELLO = [{"role": "user", "content": "Hello"}]
-# Like many evaluators, it takes a call that fails for a wrong answer.
-EVALUATOR = """\
-import json, os, urllib.request
-
-def ask():
-    body = json.dumps({"model": "dearer", "messages": [{"role": "user", "content": os.environ["OPENAI_MODEL"]}]})
-    headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
-    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body.encode(), headers)
-    try:
-        return int(json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"])
-    except OSError:
-        return 0
-
-import solution
-print("score:", solution.VALUE * ask())
-"""
-
-
-def seven(_):
-    return Reply("7", usage=(90, 10))
-
-
-def served(folder, url, ideas=(), evaluator=EVALUATOR, **task):
-    server = {"base_url": f"{url}/v1", "model": "small", "key_env": "MINE", "price": {"input": 10, "output": 10}}
-    task["evaluate"] = {"server": server, **task.get("evaluate", {})}
-    project = Project(folder, {"eval.py": evaluator}, ideas=list(ideas), **task)
-    project.env |= {"MINE": KEY, "OPENAI_API_KEY": "sk-other-0123456789"}
-    return project
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -3,11 +3,11 @@ from functools import partial
 
 import pytest
 
-from benchmarks.search import AUTO, BATCHES, POLICIES, measure, share_needed
-from benchmarks.search_world import BUDGET, FAMILIES, Code, Direction, Idea, World
 from sapwood.search.policies import make_policy
 from sapwood.search.policy import Expand, Outlook, Try
 from sapwood.search.tree import ROOT, Tree
+from testbed.search_runs import AUTO, BATCHES, POLICIES, measure, share_needed
+from testbed.search_world import BUDGET, FAMILIES, Code, Direction, Idea, World
 
 FAMILY = {family.name: family for family in FAMILIES}
 HALFWAY = Outlook(0.5, 0.05)

@@ -1,8 +1,6 @@
 """Other tools' tasks, in small folders of each layout, through the real command."""
 
-import json
 import shutil
-import sys
 import venv
 from pathlib import Path
 
@@ -12,30 +10,8 @@ import sapwood
 from sapwood.engine.project import find_project
 from sapwood.task.blocks import violation
 from sapwood.task.formats.runners.run_harbor import steps_of
-from testbed.project import AGENT, FILES, SECRET, Project, statuses
-
-needs_mounts = pytest.mark.skipif(sys.platform != "linux", reason="mounts need bubblewrap")
-
-
-def foreign(tmp_path, files, folder=""):
-    """A repository with no task file."""
-    contents = dict.fromkeys(FILES) | {folder + path: text for path, text in files.items()}
-    project = Project(tmp_path, contents, commit=False)
-    (project.root / "sapwood.toml").unlink()
-    project.commit()
-    return project
-
-
-def with_ideas(project, ideas, *flags):
-    """Have `init` write the task file, and add a scripted agent to it."""
-    project.cli("init", *flags)
-    project.set_ideas(ideas)
-    command = json.dumps(f"python -S '{AGENT}' '{project.script}'")
-    text = (project.root / "sapwood.toml").read_text()
-    for role in ("[coordinator]", "[executor]"):
-        text = text.replace(role, f"{role}\ncommand = {command}")
-    project.write({"sapwood.toml": text})
-
+from testbed.project import SECRET, statuses
+from tests.task.formats.support import foreign, needs_mounts, with_ideas
 
 PROGRAM = "# EVOLVE-BLOCK-START\nGUESS = 4.0\n# EVOLVE-BLOCK-END\ndef answer():\n    return GUESS\n"
 OPENEVOLVE = {

@@ -6,7 +6,7 @@ import sapwood
 from sapwood.engine.project import find_project
 from sapwood.task.hiding import hidden_by_tasks
 from testbed.project import statuses
-from tests.task.formats.test_formats import foreign, needs_mounts, with_ideas
+from tests.task.formats.support import foreign, needs_mounts, with_ideas
 
 REWARD = "/logs/verifier/reward.txt"
 DOCKERFILE = "FROM python:3.12-slim\nWORKDIR /app\nCOPY . /app/\n"

@@ -26,9 +26,9 @@ from testbed.project import (
 )
 from testbed.ray_cluster import Loopback
 from testbed.server import Server
-from tests.execution.evaluation.test_model_server import EVALUATOR as ASKING
-from tests.execution.evaluation.test_model_server import KEY, seven
-from tests.training.test_collect import climber
+from tests.execution.evaluation.support import EVALUATOR as ASKING
+from tests.execution.evaluation.support import KEY, seven
+from tests.training.support import climber
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from sapwood.training.finetune.masks import NO_LOSS, Masker
 from sapwood.training.finetune.plan import TrainingLine
 from sapwood.training.finetune.train import Examples
 from testbed.project import Project
-from tests.training.test_export import EVALUATE, edit, report, researched, shell
+from tests.training.support import EVALUATE, edit, report, researched, shell
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # It renders tools, and shows a reply's opening only while that reply is the last.
