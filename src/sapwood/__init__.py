@@ -31,36 +31,40 @@ if TYPE_CHECKING:
     from sapwood.api.train import train as train
     from sapwood.api.ui import ui as ui
 
-_FUNCTIONS = {
-    "apply": ("apply",),
-    "ask": ("ask",),
-    "clean": ("clean",),
-    "collect": ("collect",),
-    "compare": ("compare",),
-    "demo": ("demo",),
-    "doctor": ("doctor",),
-    "env": ("check_environments", "compile_environments"),
-    "evaluate": ("evaluate",),
-    "export": ("export",),
-    "init": ("init",),
-    "report": ("report",),
-    "resume": ("resume",),
-    "run": ("run",),
-    "runs": ("runs",),
-    "show": ("show",),
-    "skills": ("build_skill", "distil_skill", "skills"),
-    "status": ("status",),
-    "steer": ("steer",),
-    "train": ("train",),
-    "ui": ("ui",),
+# Each function, and its module in `sapwood.api`. The imports above say the same to type checkers.
+_MODULES = {
+    "apply": "apply",
+    "ask": "ask",
+    "build_skill": "skills",
+    "check_environments": "env",
+    "clean": "clean",
+    "collect": "collect",
+    "compare": "compare",
+    "compile_environments": "env",
+    "demo": "demo",
+    "distil_skill": "skills",
+    "doctor": "doctor",
+    "evaluate": "evaluate",
+    "export": "export",
+    "init": "init",
+    "report": "report",
+    "resume": "resume",
+    "run": "run",
+    "runs": "runs",
+    "show": "show",
+    "skills": "skills",
+    "status": "status",
+    "steer": "steer",
+    "train": "train",
+    "ui": "ui",
 }
 __all__ = ["RunFailedError", "RunInterrupted", "SapwoodError", "UsageError"]
-__all__ += [name for names in _FUNCTIONS.values() for name in names]
+__all__ += list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     """The API loads on first use, which keeps `sapwood --help` quick."""
-    for module, names in _FUNCTIONS.items():
-        if name in names:
-            return getattr(importlib.import_module(f"sapwood.api.{module}"), name)
-    raise AttributeError(f"module 'sapwood' has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'sapwood' has no attribute {name!r}")
+    module = importlib.import_module(f"sapwood.api.{_MODULES[name]}")
+    return getattr(module, name)

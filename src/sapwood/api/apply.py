@@ -6,7 +6,6 @@ from sapwood.store.record import Json
 from sapwood.views import summary as views
 
 FORCE = "`sapwood apply --force` applies it all the same."
-
 NOT_YET_MEASURED = "The run has not finished, so its gain has not been measured afresh."
 
 
@@ -20,26 +19,35 @@ def apply(run: str | None = None, *, repo: Place = ".", force: bool = False) -> 
     from sapwood.engine.project import stored_project
 
     with opened(repo, run) as stored:
-        state, found = stored.state, views.summary(stored)
+        state = stored.state
+        summary = views.summary(stored)
         project = stored_project(stored.root, stored.record, {})
-    if found["objection"] and not force:
-        raise UsageError(f"{found['objection']} Nothing was touched. `sapwood status` has more; {FORCE}")
-    plan = plan_change(project.repository, [state.baseline, *(node.commit for node in state.merged if node.commit)])
-    combination = examine_combination(project, state, plan) if plan.files else Combination([])
+    objection = summary["objection"]
+    if objection and not force:
+        raise UsageError(f"{objection} Nothing was touched. `sapwood status` has more; {FORCE}")
+
+    merged_commits = [node.commit for node in state.merged if node.commit]
+    plan = plan_change(project.repository, [state.baseline, *merged_commits])
+    combination = Combination([])
+    if plan.files:
+        combination = examine_combination(project, state, plan)
     if combination.failure and not force:
         raise UsageError(
             f"Your files have changed since the run began, so the combination was never measured, and it does not "
             f"pass evaluate.check. Nothing was touched; {FORCE}\n{combination.failure}"
         )
     write_change(project.repository, plan)
-    unmeasured = NOT_YET_MEASURED if state.merged and not state.result else None
-    notes = dict.fromkeys(filter(None, (found["objection"], combination.note, unmeasured, *found["notes"])))
+
+    notes = [objection, combination.note]
+    if state.merged and not state.result:
+        notes.append(NOT_YET_MEASURED)
+    notes.extend(summary["notes"])
     return {
-        "objection": found["objection"],
+        "objection": objection,
         "run": state.id,
         "merged": len(state.merged),
         "files": plan.files,
         "moved": combination.moved,
         "check": combination.check,
-        "notes": list(notes),
+        "notes": [note for note in dict.fromkeys(notes) if note],
     }

@@ -1,20 +1,24 @@
 """Research a question."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
-from sapwood.api.common import Place, Progress, folder_of, outside_any_loop
+from sapwood.api.common import Place, Places, Progress, folder_of, outside_any_loop, silent
 from sapwood.store.record import Json
+from sapwood.task.overrides import CostOverrides, ModelOverrides
+
+
+class AskSettings(ModelOverrides, CostOverrides):
+    """Who answers, and at what cost at most."""
 
 
 def ask(
     question: str,
-    sources: Sequence[Place] | Place = (),
+    sources: Places = (),
     *,
     repo: Place = ".",
     progress: Progress | None = None,
     turns: int | str | None = None,
-    **settings: Any,
+    **settings: Unpack[AskSettings],
 ) -> Json:
     """Answer from these sources alone. `settings` are `model`, `base_url`, `tokens`, `usd` and `time`."""
     import asyncio
@@ -23,6 +27,7 @@ def ask(
     from sapwood.views.summary import spend
 
     outside_any_loop()
-    named = [str(each) for each in (sources if isinstance(sources, list | tuple) else [sources])]
-    found, spent = asyncio.run(answer(question, named, folder_of(repo), turns, settings, progress or (lambda _: None)))
-    return found | {"spent": spend(spent)}
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    names = [str(source) for source in listed]
+    result, spent = asyncio.run(answer(question, names, folder_of(repo), turns, settings, progress or silent))
+    return result | {"spent": spend(spent)}

@@ -3,16 +3,27 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Unpack
 
-from sapwood.api.common import Place, Progress, folder_of, outside_any_loop
+from sapwood.api.common import Place, Places, Progress, folder_of, outside_any_loop, silent, unique_names
+from sapwood.api.listening import listener_for
+from sapwood.commands.compare.plan import MAX_RUNS, home, plan_arms, plan_cells
+from sapwood.commands.compare.runner import ComparisonRunner
 from sapwood.errors import RunFailedError, RunInterrupted, UsageError
 from sapwood.store.record import Json
 from sapwood.store.runs import batch
+from sapwood.task.overrides import BudgetOverrides, ResourcesOverrides, SandboxOverrides, SearchOverrides
+from sapwood.views.compare import plot as comparison_plot
+from sapwood.views.compare import table as comparison_table
+
+
+class CompareSettings(BudgetOverrides, SearchOverrides, ResourcesOverrides, SandboxOverrides):
+    """What all runs of a comparison share. `policy`, `alpha` and `seed` are refused, since they come as lists."""
 
 
 def compare(
-    tasks: Place | Sequence[Place] = (),
+    tasks: Places = (),
     *,
     policies: str | Sequence[str] = (),
     models: str | Sequence[str] = (),
@@ -27,45 +38,59 @@ def compare(
     plot: Place | None = None,
     repo: Place = ".",
     progress: Progress | None = None,
-    **settings: Any,
+    **settings: Unpack[CompareSettings],
 ) -> Json:
-    """Run each arm on each task and seed, or go on doing so. `seeds` is a count or a list, and `settings` are the
-    other flags of `sapwood run`, which all runs share."""
-    from sapwood.api.listening import listener_for
-    from sapwood.commands.compare.plan import MAX_RUNS, home, plan_arms, plan_cells
-    from sapwood.commands.compare.runner import ComparisonRunner
-    from sapwood.views.compare import plot as comparison_plot
-    from sapwood.views.compare import table as comparison
+    """Run each arm on each task and seed, or go on doing so.
 
+    `seeds` is a count or a list, and `settings` are the other flags of `sapwood run`, which all runs share.
+    """
     outside_any_loop()
     here = folder_of(repo)
     if not re.fullmatch(r"\w[\w.-]{0,59}", name):
         raise UsageError(f"A comparison's name takes up to 60 letters, digits, dots and dashes, not {name!r}.")
-    image = here / os.path.expanduser(plot) if plot else None
-    if image and (image.suffix != ".svg" or image.is_dir() or not os.access(f"{image.parent}/.", os.W_OK)):
-        raise UsageError(f"The plot can't go to {image}. Name an .svg file in a folder that you can write to.")
-    without = ["tree"] * no_tree + ["insights"] * no_insights + ["skills"] * no_skills
-    arms = plan_arms(_names(policies), _names(models), _names(agents), alphas, without, base_url)
-    seeds = range(min(seeds, MAX_RUNS + 1)) if isinstance(seeds, int) else list(dict.fromkeys(seeds))
-    cells, state = plan_cells(here, name, _names(tasks), arms, seeds, settings), "finished"
+    image = _plot_path(here, plot) if plot else None
+    ablations = {"tree": no_tree, "insights": no_insights, "skills": no_skills}
+    without = [part for part, wanted in ablations.items() if wanted]
+    arms = plan_arms(unique_names(policies), unique_names(models), unique_names(agents), alphas, without, base_url)
+    cells = plan_cells(here, name, unique_names(tasks), arms, _listed_seeds(seeds), settings)
+
+    state = "finished"
     with batch(cell.project.repository.root for cell in cells) as batch_name:
-        work = ComparisonRunner(cells, progress or (lambda _: None))
+        runner = ComparisonRunner(cells, progress or silent)
         try:
-            work.run(listener_for(progress, None), batch_name)
+            runner.run(listener_for(progress, None), batch_name)
         except KeyboardInterrupt:
             state = "interrupted"
-    found = {"name": name, "state": state, "error": None, "plot": None, **comparison.report(work.rows, work.notes)}
-    if found["tasks"]:
+
+    summary: Json = {"name": name, "state": state, "error": None, "plot": None}
+    summary.update(comparison_table.report(runner.rows, runner.notes))
+    if summary["tasks"]:
         image = image or home(here) / f"{name}.svg"
-        image.write_text(comparison_plot.plot(found["tasks"]), encoding="utf-8")
-        found["plot"] = str(image)
+        image.write_text(comparison_plot.plot(summary["tasks"]), encoding="utf-8")
+        summary["plot"] = str(image)
     if state == "interrupted":
-        raise RunInterrupted(found)
-    if failed := sum(row["state"] != "finished" for row in work.rows):
-        raise RunFailedError(found | {"state": "failed", "error": f"{failed} of {len(work.rows)} runs failed."})
-    return found
+        raise RunInterrupted(summary)
+    failed = [row for row in runner.rows if row["state"] != "finished"]
+    if failed:
+        error = f"{len(failed)} of {len(runner.rows)} runs failed."
+        raise RunFailedError(summary | {"state": "failed", "error": error})
+    return summary
 
 
-def _names(given: Place | Sequence[Place]) -> list[str]:
-    listed = [given] if isinstance(given, str | os.PathLike) else given
-    return list(dict.fromkeys(map(str, listed)))
+def _plot_path(here: Path, plot: Place) -> Path:
+    image = here / os.path.expanduser(plot)
+    if image.suffix != ".svg" or image.is_dir() or not _is_writable_folder(image.parent):
+        raise UsageError(f"The plot can't go to {image}. Name an .svg file in a folder that you can write to.")
+    return image
+
+
+def _is_writable_folder(path: Path) -> bool:
+    # With "/." at its end, a file does not pass.
+    return os.access(f"{path}/.", os.W_OK)
+
+
+def _listed_seeds(seeds: int | Sequence[int]) -> Sequence[int]:
+    if isinstance(seeds, int):
+        # One too many is enough to be refused, and a huge range has no `len`.
+        return range(min(seeds, MAX_RUNS + 1))
+    return list(dict.fromkeys(seeds))

@@ -1,16 +1,18 @@
 """Compile and check environments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-from sapwood.api.common import Place, Progress, outside_any_loop
-from sapwood.api.compare import _names
+from sapwood.api.common import Place, Places, Progress, outside_any_loop, silent, unique_names
 from sapwood.errors import SapwoodError, UsageError
 from sapwood.store.record import Json
 
+# What a caller is shown of an environment's admission.
+ADMISSION_KEYS = ("folder", "split", "baseline", "reference", "gain", "notes", "tokens")
+
 
 def compile_environments(
-    sources: Place | Sequence[Place],
+    sources: Places,
     output: Place,
     *,
     model: str | None = None,
@@ -18,59 +20,70 @@ def compile_environments(
     sandbox: str | None = None,
     goal: str | None = None,
     time_limit: float | None = None,
-    progress: Progress = lambda _: None,
+    progress: Progress = silent,
 ) -> Json:
     """Make an admitted task in `output`/NAME from each source. `model` is the teacher."""
     from sapwood.task.load import with_default_model
     from sapwood.training.environments.compile import Compiler
 
     settings = with_default_model({"model": model, "base_url": base_url, "sandbox": sandbox})
-    compiler, folder = Compiler(settings, goal, time_limit, progress), Path(output).expanduser().resolve()
+    compiler = Compiler(settings, goal, time_limit, progress)
+    output_folder = Path(output).expanduser().resolve()
 
-    def build(source: Path) -> Json:
-        return compiler.compile(source, folder / source.name) | {"folder": str(folder / source.name)}
+    def compile_one(source: Path) -> Json:
+        target = output_folder / source.name
+        return compiler.compile(source, target) | {"folder": str(target)}
 
-    return _batch(_paths(sources), build, progress)
+    return admit_each(_unique_paths(sources), compile_one, progress)
 
 
-def check_environments(
-    folders: Place | Sequence[Place], *, sandbox: str | None = None, progress: Progress = lambda _: None
-) -> Json:
+def check_environments(folders: Places, *, sandbox: str | None = None, progress: Progress = silent) -> Json:
     """Say of each task whether it is admitted, and if not, why."""
     from sapwood.engine.project import find_project
     from sapwood.training.environments.check import admit
 
-    return _batch(_tasks(folders), lambda path: admit(find_project(path, None, {"sandbox": sandbox})), progress)
+    def check_one(folder: Path) -> Json:
+        return admit(find_project(folder, None, {"sandbox": sandbox}))
+
+    return admit_each(task_folders(folders), check_one, progress)
 
 
-def _batch(paths: list[Path], work: Callable[[Path], Json], progress: Progress) -> Json:
+def admit_each(folders: list[Path], admit: Callable[[Path], Json], progress: Progress) -> Json:
+    """`admit` returns a folder's admission, or raises the reason against it. One refusal does not stop the rest."""
     outside_any_loop()
-    rows = []
-    for number, path in enumerate(paths, 1):
-        progress(f"[{number}/{len(paths)}] {path.name}")
-        row: Json = {"environment": path.name, "folder": str(path), "admitted": False, "reason": None}
-        try:
-            if not path.is_dir():
-                raise UsageError(f"{path} is not a folder. Unpack or clone it first.")
-            found = work(path)
-            shown = ("folder", "split", "baseline", "reference", "gain", "notes", "tokens")
-            row |= {"admitted": True} | {key: found[key] for key in shown if key in found}
-        except (SapwoodError, OSError) as error:
-            row["reason"] = str(error)
-        rows.append(row)
-    return {"ok": all(row["admitted"] for row in rows), "environments": rows}
+    verdicts = []
+    for number, folder in enumerate(folders, 1):
+        progress(f"[{number}/{len(folders)}] {folder.name}")
+        verdicts.append(_verdict(folder, admit))
+    return {"ok": all(verdict["admitted"] for verdict in verdicts), "environments": verdicts}
 
 
-def _paths(places: Place | Sequence[Place]) -> list[Path]:
-    return list(dict.fromkeys(Path(name).expanduser().resolve() for name in _names(places)))
+def _verdict(folder: Path, admit: Callable[[Path], Json]) -> Json:
+    verdict: Json = {"environment": folder.name, "folder": str(folder), "admitted": False, "reason": None}
+    try:
+        if not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder. Unpack or clone it first.")
+        admission = admit(folder)
+    except (SapwoodError, OSError) as error:
+        return verdict | {"reason": str(error)}
+    shown = {key: admission[key] for key in ADMISSION_KEYS if key in admission}
+    return verdict | {"admitted": True, **shown}
 
 
-def _tasks(places: Place | Sequence[Place]) -> list[Path]:
+def task_folders(places: Places) -> list[Path]:
     """A folder that is no task stands for the tasks in it."""
     from sapwood.task.load import TASK_FILE
 
-    inside = (
-        sorted(path.glob(TASK_FILE)) or sorted(path.glob(f"[!.]*/{TASK_FILE}")) or [path / TASK_FILE]
-        for path in _paths(places)
-    )
-    return list(dict.fromkeys(file.parent for files in inside for file in files))
+    folders = []
+    for path in _unique_paths(places):
+        task_files = sorted(path.glob(TASK_FILE)) or sorted(path.glob(f"[!.]*/{TASK_FILE}"))
+        if task_files:
+            folders.extend([file.parent for file in task_files])
+        else:
+            folders.append(path)
+    return list(dict.fromkeys(folders))
+
+
+def _unique_paths(places: Places) -> list[Path]:
+    paths = [Path(name).expanduser().resolve() for name in unique_names(places)]
+    return list(dict.fromkeys(paths))

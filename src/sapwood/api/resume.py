@@ -1,12 +1,13 @@
 """Go on with a run."""
 
-from typing import Any
+from typing import Unpack
 
 from sapwood.api.common import Place, Progress, folder_of, outside_any_loop
 from sapwood.api.listening import Watch, listener_for
-from sapwood.api.run import _outcome
+from sapwood.api.run import outcome_of
 from sapwood.store.record import Json
 from sapwood.store.runs import Runs
+from sapwood.task.overrides import Overrides
 
 
 def resume(
@@ -15,10 +16,12 @@ def resume(
     repo: Place = ".",
     progress: Progress | None = None,
     watch: Watch | None = None,
-    **settings: Any,
+    **settings: Unpack[Overrides],
 ) -> Json:
     """Go on after a stop or a crash. A budget given here is the new total, not an addition."""
     from sapwood.engine import lifecycle
 
     outside_any_loop()
-    return _outcome(lifecycle.resume(Runs.around(folder_of(repo)), run, settings, listener_for(progress, watch)))
+    runs = Runs.around(folder_of(repo))
+    stored = lifecycle.resume(runs, run, settings, listener_for(progress, watch))
+    return outcome_of(stored)

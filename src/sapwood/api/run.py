@@ -1,13 +1,14 @@
 """Start a run."""
 
 from contextlib import closing
-from typing import Any
+from typing import Unpack
 
 from sapwood.api.common import Place, Progress, folder_of, outside_any_loop, path_of
 from sapwood.api.listening import Watch, listener_for
 from sapwood.errors import RunFailedError, RunInterrupted
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
+from sapwood.task.overrides import Overrides
 from sapwood.views import summary as views
 
 
@@ -17,21 +18,24 @@ def run(
     repo: Place = ".",
     progress: Progress | None = None,
     watch: Watch | None = None,
-    **settings: Any,
+    **settings: Unpack[Overrides],
 ) -> Json:
     """Search until the budget ends. `settings` are the flags of `sapwood run`, such as `attempts=5`."""
     from sapwood.engine.lifecycle import start
     from sapwood.engine.project import find_project
 
     outside_any_loop()
-    return _outcome(start(find_project(folder_of(repo), path_of(task), settings), listener_for(progress, watch)))
+    project = find_project(folder_of(repo), path_of(task), settings)
+    stored = start(project, listener_for(progress, watch))
+    return outcome_of(stored)
 
 
-def _outcome(stored: StoredRun) -> Json:
+def outcome_of(stored: StoredRun) -> Json:
+    """Close a run that has ended, and return its summary. If it did not finish, an error carries the summary."""
     with closing(stored.record):
-        found = views.summary(stored)
-    if found["state"] == "failed":
-        raise RunFailedError(found)
-    if found["state"] == "interrupted":
-        raise RunInterrupted(found)
-    return found
+        summary = views.summary(stored)
+    if summary["state"] == "failed":
+        raise RunFailedError(summary)
+    if summary["state"] == "interrupted":
+        raise RunInterrupted(summary)
+    return summary

@@ -10,12 +10,12 @@ from sapwood.views import summary as views
 
 def runs(*, repo: Place = ".") -> list[Json]:
     """Every run, oldest first, without its nodes. One that can't be read has the state `unreadable`."""
-    listed = []
+    summaries = []
     for run in Runs.around(folder_of(repo)).ids():
         try:
-            found = status(run, repo=repo)
+            summary = status(run, repo=repo)
         except UnreadableRunError as error:
-            found = views.unreadable(run, error)
-        del found["nodes"]
-        listed.append(found)
-    return listed
+            summary = views.unreadable(run, error)
+        del summary["nodes"]
+        summaries.append(summary)
+    return summaries

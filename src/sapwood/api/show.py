@@ -10,8 +10,10 @@ def show(node: str, run: str | None = None, *, repo: Place = ".", transcripts: b
     from sapwood.execution.git import Repository
 
     with opened(repo, run) as stored:
-        found = views.find_node(stored, node)
-        change = stored.state.change_of(found)
-        diff = Repository(stored.root).diff(*change) if change else ""
-        more = {"transcripts": views.transcripts(stored, found.id)} if transcripts else {}
-        return views.node_detail(stored, found.id) | {"diff": diff, **more}
+        chosen = views.find_node(stored, node)
+        additions: Json = {"diff": ""}
+        if change := stored.state.change_of(chosen):
+            additions["diff"] = Repository(stored.root).diff(*change)
+        if transcripts:
+            additions["transcripts"] = views.transcripts(stored, chosen.id)
+        return views.node_detail(stored, chosen.id) | additions

@@ -2,7 +2,7 @@
 
 import os
 
-from sapwood.api.common import Place, Progress, folder_of, opened, outside_any_loop, path_of
+from sapwood.api.common import Place, Progress, folder_of, opened, outside_any_loop, path_of, silent
 from sapwood.errors import UsageError
 from sapwood.store.record import Json
 
@@ -21,14 +21,15 @@ def build_skill(
     model: str | None = None,
     base_url: str | None = None,
     force: bool = False,
-    progress: Progress = lambda _: None,
+    progress: Progress = silent,
 ) -> Json:
     """Have a model write a skill from a repository, or from a folder of docs."""
     from sapwood.agents.llm.teacher import Teacher
     from sapwood.commands.skills.making import build
 
     outside_any_loop()
-    if not (model := model or os.environ.get("SAPWOOD_MODEL")):
+    model = model or os.environ.get("SAPWOOD_MODEL")
+    if not model:
         raise UsageError("A model writes the skill. Give --model, such as anthropic:NAME or local.")
     return build(folder_of(source), name, Teacher(model, base_url, progress), force=force)
 
@@ -41,7 +42,7 @@ def distil_skill(
     model: str | None = None,
     base_url: str | None = None,
     force: bool = False,
-    progress: Progress = lambda _: None,
+    progress: Progress = silent,
 ) -> Json:
     """Turn a run's insights into a skill that later runs recall: by rule, or with a model if one is given."""
     from sapwood.agents.llm.teacher import Teacher
@@ -49,4 +50,5 @@ def distil_skill(
 
     outside_any_loop()
     with opened(repo, run) as stored:
-        return distil(stored, name, Teacher(model, base_url, progress) if model else None, force=force)
+        teacher = Teacher(model, base_url, progress) if model else None
+        return distil(stored, name, teacher, force=force)

@@ -21,6 +21,8 @@ def ui(
     from sapwood.views.web.server import Dashboard
 
     runs = Runs.around(folder_of(repo))
-    dashboard = Dashboard(runs.find(run), Repository(runs.root).diff, partial(steer, repo=runs.root), port)
+    folder = runs.find(run)
+    repository = Repository(runs.root)
+    dashboard = Dashboard(folder, repository.diff, partial(steer, repo=runs.root), port)
     ready(dashboard.link)
     dashboard.serve(browse=browse)

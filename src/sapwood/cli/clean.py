@@ -1,15 +1,26 @@
 """`sapwood clean`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 import sapwood
-from sapwood.cli.flags import (
-    json_flag,
-)
-from sapwood.cli.output import show
+from sapwood.cli.flags import json_flag
+from sapwood.cli.output import Json, print_result
 from sapwood.text import count, list_some
+
+BYTES_PER_MB = 1e6
+SHORT_COMMIT = 12
+
+
+class Verbs(NamedTuple):
+    freed: str
+    removed: str
+    kept: str
+
+
+DONE = Verbs("Freed", "Removed", "Kept")
+DRY_RUN = Verbs("Would free", "Would remove", "Would keep")
 
 
 @click.command()
@@ -25,31 +36,53 @@ def clean(as_json: bool, **choices: Any) -> None:
 
     With no flag, it removes only what can be rebuilt: workspaces, and what killed commands have left.
     """
-    show(sapwood.clean(**choices), as_json, _receipt)
+    print_result(sapwood.clean(**choices), as_json, _receipt)
 
 
-def _receipt(found: Any) -> str:
-    verbs = ("Would free", "Would remove", "Would keep") if found["dry_run"] else ("Freed", "Removed", "Kept")
-    freed, removed, kept = verbs
-    lines = [f"{freed} {_size(found['removed'])}:" if found["removed"] else "Nothing to free."]
-    lines += [f"  {_size([each]):>10}  {each['kind']:<10}  {each['path']}" for each in found["removed"]]
-    if found["runs"]:
-        lines.append(f"{removed} {count(len(found['runs']), 'run')}: {list_some(found['runs'])}.")
+def _receipt(result: Json) -> str:
+    verbs = DRY_RUN if result["dry_run"] else DONE
+    lines = _freed_lines(result["removed"], verbs)
+    if result["runs"]:
+        lines.append(f"{verbs.removed} {count(len(result['runs']), 'run')}: {list_some(result['runs'])}.")
         lines.append("Git frees their attempts' commits in time, with `git gc`.")
-    for each in found["branches"]:
-        branch = f"{each['branch']} ({each['commit'][:12]})"
-        lines.append(f"{kept} {branch}: {each['kept']}." if each["kept"] else f"{removed} {branch}.")
-    if live := [each["run"] for each in found["left"] if each["live"]]:
-        lines.append(f"In use, so left alone: {list_some(live)}.")
-    if ended := [each for each in found["left"] if not each["live"]]:
-        lines.append(
-            f"{kept} {count(len(ended), 'run')}, in {_size(ended)}. To remove runs, add --run ID, --older-than 30d or "
-            "--keep 5; their winning branches stay unless you add --branches."
-        )
-        if any(each["run"].startswith("compare-") for each in ended):
-            lines.append("Age and count reach the runs of `compare` and `collect` only with --compared.")
+    for branch in result["branches"]:
+        lines.append(_branch_line(branch, verbs))
+    lines.extend(_left_lines(result["left"], verbs))
     return "\n".join(lines)
 
 
-def _size(things: list[Any]) -> str:
-    return f"{sum(each['bytes'] for each in things) / 1e6:,.2f} MB"
+def _freed_lines(removed: list[Json], verbs: Verbs) -> list[str]:
+    if not removed:
+        return ["Nothing to free."]
+    lines = [f"{verbs.freed} {_size(removed)}:"]
+    for item in removed:
+        lines.append(f"  {_size([item]):>10}  {item['kind']:<10}  {item['path']}")
+    return lines
+
+
+def _branch_line(branch: Json, verbs: Verbs) -> str:
+    name = f"{branch['branch']} ({branch['commit'][:SHORT_COMMIT]})"
+    if branch["kept"]:
+        return f"{verbs.kept} {name}: {branch['kept']}."
+    return f"{verbs.removed} {name}."
+
+
+def _left_lines(left: list[Json], verbs: Verbs) -> list[str]:
+    live = [each["run"] for each in left if each["live"]]
+    ended = [each for each in left if not each["live"]]
+    lines = []
+    if live:
+        lines.append(f"In use, so left alone: {list_some(live)}.")
+    if ended:
+        lines.append(
+            f"{verbs.kept} {count(len(ended), 'run')}, in {_size(ended)}. To remove runs, add --run ID, "
+            "--older-than 30d or --keep 5; their winning branches stay unless you add --branches."
+        )
+    if any(each["run"].startswith("compare-") for each in ended):
+        lines.append("Age and count reach the runs of `compare` and `collect` only with --compared.")
+    return lines
+
+
+def _size(items: list[Json]) -> str:
+    total = sum(item["bytes"] for item in items)
+    return f"{total / BYTES_PER_MB:,.2f} MB"

@@ -6,11 +6,9 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.flags import json_flag, sandbox_flag
-from sapwood.cli.output import show, tell
+from sapwood.cli.flags import base_url_flag, json_flag, sandbox_flag, verbose_flag
+from sapwood.cli.output import Json, print_result, tell
 from sapwood.text import number
-
-base_url_flag = click.option("--base-url", metavar="URL", help="An OpenAI-compatible server.")
 
 
 @click.group()
@@ -26,29 +24,40 @@ def env() -> None:
 @click.option("--goal", metavar="TEXT", help="What to improve in a repository. [default: the teacher's choice]")
 @click.option("--time-limit", type=click.IntRange(1, 3600), metavar="N", help="CPU seconds for a judge's test case.")
 @sandbox_flag
+@verbose_flag
 @json_flag
 def compile_(as_json: bool, **flags: Any) -> None:
     """Turn judge problems or repositories into tasks."""
-    _verdicts(sapwood.compile_environments(progress=tell, **flags), as_json)
+    _print_verdicts(sapwood.compile_environments(progress=tell, **flags), as_json)
 
 
 @env.command()
 @click.argument("folders", nargs=-1, required=True)
 @sandbox_flag
+@verbose_flag
 @json_flag
 def check(as_json: bool, **flags: Any) -> None:
     """Admit each task whose reference clearly beats its baseline."""
-    _verdicts(sapwood.check_environments(progress=tell, **flags), as_json)
+    _print_verdicts(sapwood.check_environments(progress=tell, **flags), as_json)
 
 
-def _verdicts(found: dict[str, Any], as_json: bool) -> None:
-    def verdict(row: dict[str, Any]) -> str:
-        if not row["admitted"]:
-            return f"REJECTED {row['folder']}: " + str(row["reason"]).replace("\n", "\n    ")
-        scores = f"baseline {number(row['baseline'])}, reference {number(row['reference'])} on {row['split']}."
-        spent = [f"Its evaluations took {row['tokens']:,} tokens."] if row["tokens"] else []
-        return " ".join([f"admitted {row['folder']}: {scores}", *spent, *row["notes"]])
-
-    show(found, as_json, lambda _: "\n".join(map(verdict, found["environments"])))
-    if not found["ok"]:
+def _print_verdicts(result: Json, as_json: bool) -> None:
+    print_result(result, as_json, _render)
+    if not result["ok"]:
         sys.exit(sapwood.UsageError.exit_code)
+
+
+def _render(result: Json) -> str:
+    return "\n".join(_verdict(environment) for environment in result["environments"])
+
+
+def _verdict(environment: Json) -> str:
+    if not environment["admitted"]:
+        reason = str(environment["reason"]).replace("\n", "\n    ")
+        return f"REJECTED {environment['folder']}: {reason}"
+    scores = f"baseline {number(environment['baseline'])}, reference {number(environment['reference'])}"
+    sentences = [f"admitted {environment['folder']}: {scores} on {environment['split']}."]
+    if environment["tokens"]:
+        sentences.append(f"Its evaluations took {environment['tokens']:,} tokens.")
+    sentences.extend(environment["notes"])
+    return " ".join(sentences)

@@ -6,7 +6,7 @@ import click
 
 import sapwood
 from sapwood.cli.flags import json_flag
-from sapwood.cli.output import show, tell
+from sapwood.cli.output import Json, print_result, tell
 from sapwood.text import count
 
 
@@ -26,24 +26,26 @@ def export(as_json: bool, **settings: Any) -> None:
 
     SOURCES are folders, searched for runs and episodes. The default is this repository's.
     """
+    print_result(sapwood.export(progress=tell, **settings), as_json, _render)
 
-    def tally(title: str, counts: dict[str, int]) -> list[str]:
-        return [title, *(f"{amount:>8,}  {why}" for why, amount in counts.items())] if counts else []
 
-    def render(found: Any) -> str:
-        splits = (
-            f"{name}: {count(each['lines'], 'line')} from {count(each['environments'], 'environment')}"
-            for name, each in found["splits"].items()
-        )
-        total = found["kept"] + sum(found["dropped"].values())
-        return "\n".join(
-            [
-                f"Kept {found['kept']:,} of {total:,} trajectories in {found['path']} ({'; '.join(splits)}).",
-                *tally("Dropped:", found["dropped"]),
-                *tally("Turns with weight 1:", found["turns"]["1"]),
-                *tally("Turns with weight 0:", found["turns"]["0"]),
-                f"Removed {count(found['secrets'], 'secret')}.",
-            ]
-        )
+def _render(result: Json) -> str:
+    splits = []
+    for name, split in result["splits"].items():
+        splits.append(f"{name}: {count(split['lines'], 'line')} from {count(split['environments'], 'environment')}")
+    total = result["kept"] + sum(result["dropped"].values())
+    lines = [
+        f"Kept {result['kept']:,} of {total:,} trajectories in {result['path']} ({'; '.join(splits)}).",
+        *_tally("Dropped:", result["dropped"]),
+        *_tally("Turns with weight 1:", result["turns"]["1"]),
+        *_tally("Turns with weight 0:", result["turns"]["0"]),
+        f"Removed {count(result['secrets'], 'secret')}.",
+    ]
+    return "\n".join(lines)
 
-    show(sapwood.export(progress=tell, **settings), as_json, render)
+
+def _tally(title: str, counts: dict[str, int]) -> list[str]:
+    if not counts:
+        return []
+    rows = [f"{amount:>8,}  {reason}" for reason, amount in counts.items()]
+    return [title, *rows]

@@ -6,12 +6,9 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.flags import (
-    agent_flags,
-    json_flag,
-)
-from sapwood.cli.output import show, tell
-from sapwood.views.terminal.text import harmless
+from sapwood.cli.flags import agent_flags, json_flag, verbose_flag
+from sapwood.cli.output import Json, print_result, tell
+from sapwood.views.terminal import text as terminal
 
 
 @click.command()
@@ -35,17 +32,24 @@ from sapwood.views.terminal.text import harmless
 @click.option("--force", is_flag=True, help="Replace an existing task file.")
 @click.option("--yes", is_flag=True, help="Accept a model's draft of the evaluator.")
 @agent_flags
+@verbose_flag
 @json_flag
 def init(as_json: bool, **flags: Any) -> None:
     """Write a task file for this repository, and measure its evaluator."""
+    ask = _ask if sys.stdin.isatty() else None
+    result = sapwood.init(ask=ask, progress=tell, **flags)
+    has_agent = bool(flags["model"] or flags["agent"])
+    print_result(result, as_json, lambda _: _render(result, has_agent))
 
-    def ask(question: str, default: str | None) -> str:
-        return str(click.prompt(harmless(question), default, show_default=bool(default), err=True)).strip()
 
-    def render(found: Any) -> str:
-        written = ", ".join([found["file"], *found["new_files"]])
-        has_agent = flags["model"] or flags["agent"]
-        start = "`sapwood run`" if has_agent else "`sapwood run --model anthropic:NAME`, or `--agent tune` for no model"
-        return "\n".join([*found["notes"], f"Wrote {written}. Read it, then start with {start}."])
+def _ask(question: str, default: str | None) -> str:
+    answer = click.prompt(terminal.harmless(question), default, show_default=bool(default), err=True)
+    return str(answer).strip()
 
-    show(sapwood.init(ask=ask if sys.stdin.isatty() else None, progress=tell, **flags), as_json, render)
+
+def _render(result: Json, has_agent: bool) -> str:
+    written = ", ".join([result["file"], *result["new_files"]])
+    start = "`sapwood run`"
+    if not has_agent:
+        start = "`sapwood run --model anthropic:NAME`, or `--agent tune` for no model"
+    return "\n".join([*result["notes"], f"Wrote {written}. Read it, then start with {start}."])

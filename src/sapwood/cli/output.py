@@ -2,44 +2,63 @@
 
 import json
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
 import sapwood
+from sapwood.cli.flags import VERBOSE
 from sapwood.views.terminal import text as terminal
+
+Json = dict[str, Any]
+Render = Callable[[Any], str]
 
 
 def say(text: str) -> None:
+    """Print a result, on standard output."""
     click.echo(terminal.harmless(text))
 
 
 def tell(text: str) -> None:
+    """Print progress, on standard error."""
     # A reader that has gone away must not end an hours-long run.
     with suppress(OSError):
         click.echo(terminal.harmless(text), err=True)
 
 
-def show(document: Any, as_json: bool, render: Callable[[Any], str]) -> None:
+def print_result(document: Any, as_json: bool, render: Render) -> None:
     if as_json:
         click.echo(json.dumps(document, allow_nan=False))
     else:
         say(render(document))
 
 
-def drive(search: Callable[..., Any], as_json: bool, **settings: Any) -> None:
-    """Print the run however it ends. The error, if any, still sets the exit code."""
+@contextmanager
+def printing_if_stopped(as_json: bool, render: Render) -> Iterator[None]:
+    """Print the summary of work that fails or is interrupted. The error still sets the exit code."""
     try:
-        if sys.stderr.isatty():
+        yield
+    except (sapwood.RunFailedError, sapwood.RunInterrupted) as stop:
+        print_result(stop.summary, as_json, render)
+        raise
+
+
+def follow_run(search: Callable[..., Json], as_json: bool, **arguments: Any) -> None:
+    """Call `sapwood.run` or its like, show its progress, and print the run however it ends."""
+    with printing_if_stopped(as_json, terminal.status):
+        if _shows_live_panel():
             from sapwood.views.terminal.live import watching
 
             with watching() as (progress, watch):
-                found = search(progress=progress, watch=watch, **settings)
+                summary = search(progress=progress, watch=watch, **arguments)
         else:
-            found = search(progress=tell, **settings)
-        show(found, as_json, terminal.status)
-    except (sapwood.RunFailedError, sapwood.RunInterrupted) as stop:
-        show(stop.summary, as_json, terminal.status)
-        raise
+            summary = search(progress=tell, **arguments)
+        print_result(summary, as_json, terminal.status)
+
+
+def _shows_live_panel() -> bool:
+    # Log lines would tear the panel.
+    verbose = VERBOSE in click.get_current_context().meta
+    return sys.stderr.isatty() and not verbose

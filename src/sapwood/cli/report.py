@@ -1,12 +1,12 @@
 """`sapwood report`."""
 
-from typing import Any
-
 import click
 
 import sapwood
 from sapwood.cli.flags import json_flag, run_flag
-from sapwood.cli.output import show
+from sapwood.cli.output import Json, print_result
+
+BYTES_PER_KB = 1000
 
 
 @click.command()
@@ -15,10 +15,11 @@ from sapwood.cli.output import show
 @json_flag
 def report(output: str | None, run: str | None, as_json: bool) -> None:
     """Write a report to send on: one offline page, or Markdown for a pull request."""
+    print_result(sapwood.report(output, run), as_json, _render)
 
-    def render(found: Any) -> str:
-        wrote = f"Wrote {found['path']} ({found['bytes'] / 1000:,.0f} kB)."
-        rest = f" To keep it small, {found['left_out']:,} of the nodes are not in full: `sapwood ui` has them."
-        return wrote + rest * bool(found["left_out"])
 
-    show(sapwood.report(output, run), as_json, render)
+def _render(result: Json) -> str:
+    text = f"Wrote {result['path']} ({result['bytes'] / BYTES_PER_KB:,.0f} kB)."
+    if result["left_out"]:
+        text += f" To keep it small, {result['left_out']:,} of the nodes are not in full: `sapwood ui` has them."
+    return text

@@ -5,19 +5,19 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.flags import agent_flags, budget_flags, json_flag, run_flag, search_flags
-from sapwood.cli.output import drive
+from sapwood.cli.flags import json_flag, run_flag, search_flags, verbose_flag
+from sapwood.cli.output import follow_run
+from sapwood.cli.section_flags import SectionCommand
 
 
-@click.command()
+@click.command(cls=SectionCommand)
 @run_flag
-@agent_flags
-@budget_flags
 @search_flags
+@verbose_flag
 @json_flag
 def resume(as_json: bool, **settings: Any) -> None:
     """Go on after a stop or a crash.
 
     A budget given here is the run's new total.
     """
-    drive(sapwood.resume, as_json, **settings)
+    follow_run(sapwood.resume, as_json, **settings)

@@ -4,7 +4,7 @@ import click
 
 import sapwood
 from sapwood.cli.flags import json_flag
-from sapwood.cli.output import show
+from sapwood.cli.output import print_result
 from sapwood.views.terminal import text as terminal
 
 
@@ -12,4 +12,4 @@ from sapwood.views.terminal import text as terminal
 @json_flag
 def runs(as_json: bool) -> None:
     """List this repository's runs."""
-    show(sapwood.runs(), as_json, terminal.runs)
+    print_result(sapwood.runs(), as_json, terminal.runs)

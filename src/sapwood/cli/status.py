@@ -4,7 +4,7 @@ import click
 
 import sapwood
 from sapwood.cli.flags import json_flag, run_flag
-from sapwood.cli.output import show
+from sapwood.cli.output import print_result
 from sapwood.views.terminal import text as terminal
 
 
@@ -13,4 +13,4 @@ from sapwood.views.terminal import text as terminal
 @json_flag
 def status(run: str | None, as_json: bool) -> None:
     """Show a run's result and spend, live or ended."""
-    show(sapwood.status(run), as_json, terminal.status)
+    print_result(sapwood.status(run), as_json, terminal.status)

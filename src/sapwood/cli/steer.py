@@ -5,19 +5,16 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.flags import (
-    budget_flags,
-    json_flag,
-    run_flag,
-)
-from sapwood.cli.output import show
+from sapwood.cli.flags import json_flag, run_flag
+from sapwood.cli.output import Json, print_result
+from sapwood.cli.section_flags import SectionCommand, section_flags
 
 
-@click.command()
+@click.command(cls=SectionCommand)
 @click.argument("action")
 @click.argument("words", nargs=-1)
 @click.option("--under", metavar="NODE", help="The parent of an added idea. [default: the root]")
-@budget_flags
+@section_flags("budget")
 @run_flag
 @json_flag
 def steer(action: str, words: tuple[str, ...], under: str | None, as_json: bool, **settings: Any) -> None:
@@ -33,17 +30,24 @@ def steer(action: str, words: tuple[str, ...], under: str | None, as_json: bool,
       budget --usd N      set new totals
     """
     action = action.lower().replace("prioritize", "prioritise")
+    node = under
     if action in ("veto", "prioritise", "approve") and words:
-        under, words = words[0], words[1:]
-    if action == "approve" and words and words[0].lower() in ("idea", "merge"):
-        settings["kind"] = words[0].lower()
+        node = words[0]
         words = words[1:]
-    show(sapwood.steer(action, node=under, text=" ".join(words), **settings), as_json, _receipt)
+    kind = None
+    if action == "approve" and words and words[0].lower() in ("idea", "merge"):
+        kind = words[0].lower()
+        words = words[1:]
+    result = sapwood.steer(action, node=node, text=" ".join(words), kind=kind, **settings)
+    print_result(result, as_json, receipt)
 
 
-def _receipt(found: Any) -> str:
-    if found["taken"] and found["kind"]:
-        return f"Run {found['run']} has taken your approval of the {found['kind']}."
-    if found["taken"]:
-        return f"Run {found['run']} has taken it."
-    return f"It waits for run {found['run']}, which is {'busy measuring' if found['live'] else 'not live: resume it'}."
+def receipt(result: Json) -> str:
+    run = result["run"]
+    if result["taken"] and result["kind"]:
+        return f"Run {run} has taken your approval of the {result['kind']}."
+    if result["taken"]:
+        return f"Run {run} has taken it."
+    if result["live"]:
+        return f"It waits for run {run}, which is busy measuring."
+    return f"It waits for run {run}, which is not live: resume it."

@@ -4,8 +4,8 @@ import click
 
 import sapwood
 from sapwood.cli.flags import json_flag, run_flag
-from sapwood.cli.output import show
-from sapwood.cli.steer import _receipt
+from sapwood.cli.output import print_result
+from sapwood.cli.steer import receipt
 
 
 @click.command()
@@ -16,4 +16,4 @@ def stop(run: str | None, as_json: bool) -> None:
 
     Agents stop at once. What they have done is still scored and gated, and the gain is measured.
     """
-    show(sapwood.steer("stop", run), as_json, _receipt)
+    print_result(sapwood.steer("stop", run), as_json, receipt)

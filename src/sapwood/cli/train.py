@@ -9,7 +9,7 @@ import sapwood
 from sapwood.cli.flags import (
     json_flag,
 )
-from sapwood.cli.output import show, tell
+from sapwood.cli.output import Json, print_result, tell
 from sapwood.text import count
 
 
@@ -34,22 +34,26 @@ def train(as_json: bool, **settings: Any) -> None:
 
     After a stop, the same command goes on from the last checkpoint.
     """
-
-    def render(found: Any) -> str:
-        examples, loss = found["examples"], found["validation_loss"]
-        lines = [
-            f"Trained for {count(found['steps'], 'step')} on {count(examples['train'], 'example')}, with "
-            f"{examples['mixed']:,} mixed in: {count(found['weighted_tokens'], 'weighted token')}.",
-            f"Held-out loss: {loss['before']:.4f} before, {loss['after']:.4f} after."
-            if examples["validation"]
-            else "No held-out loss: the data has no validation split, which takes two environments or more.",
-        ]
-        if found["skipped_lines"] or found["turns_too_long"]:
-            skipped, too_long = count(found["skipped_lines"], "bad line"), count(found["turns_too_long"], "turn")
-            lines.append(f"Left out: {skipped}, and {too_long} past the length limit.")
-        return "\n".join([*lines, f"Run it with --model local:{found['adapter']}"])
-
-    found = sapwood.train(progress=tell, **settings)
+    result = sapwood.train(progress=tell, **settings)
     # Under accelerate, one process speaks for all.
     if os.environ.get("RANK", "0") == "0":
-        show(found, as_json, render)
+        print_result(result, as_json, _render)
+
+
+def _render(result: Json) -> str:
+    examples = result["examples"]
+    lines = [
+        f"Trained for {count(result['steps'], 'step')} on {count(examples['train'], 'example')}, with "
+        f"{examples['mixed']:,} mixed in: {count(result['weighted_tokens'], 'weighted token')}."
+    ]
+    if examples["validation"]:
+        loss = result["validation_loss"]
+        lines.append(f"Held-out loss: {loss['before']:.4f} before, {loss['after']:.4f} after.")
+    else:
+        lines.append("No held-out loss: the data has no validation split, which takes two environments or more.")
+    if result["skipped_lines"] or result["turns_too_long"]:
+        skipped = count(result["skipped_lines"], "bad line")
+        too_long = count(result["turns_too_long"], "turn")
+        lines.append(f"Left out: {skipped}, and {too_long} past the length limit.")
+    lines.append(f"Run it with --model local:{result['adapter']}")
+    return "\n".join(lines)

@@ -7,8 +7,11 @@ import click
 
 import sapwood
 from sapwood.cli.flags import json_flag, run_flag
-from sapwood.cli.output import show
+from sapwood.cli.output import print_result
 from sapwood.views.terminal import text as terminal
+
+# Output that goes to a file or a pipe has no terminal to fit.
+PIPED_WIDTH = 400
 
 
 @click.command()
@@ -16,5 +19,5 @@ from sapwood.views.terminal import text as terminal
 @json_flag
 def tree(run: str | None, as_json: bool) -> None:
     """Show what was tried and learned."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 400
-    show(sapwood.status(run), as_json, lambda found: terminal.tree(found, width))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else PIPED_WIDTH
+    print_result(sapwood.status(run), as_json, lambda summary: terminal.tree(summary, width))

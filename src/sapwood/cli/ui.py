@@ -5,11 +5,8 @@ from contextlib import suppress
 import click
 
 import sapwood
-from sapwood.cli.flags import (
-    json_flag,
-    run_flag,
-)
-from sapwood.cli.output import show, tell
+from sapwood.cli.flags import json_flag, run_flag
+from sapwood.cli.output import print_result, tell
 
 
 @click.command()
@@ -21,7 +18,7 @@ def ui(run: str | None, port: int, browse: bool, as_json: bool) -> None:
     """Serve the dashboard on this machine, to watch and steer a run."""
 
     def ready(link: str) -> None:
-        show({"url": link}, as_json, lambda _: link)
+        print_result({"url": link}, as_json, lambda _: link)
         tell("Whoever has this link can read and steer the run. Ctrl-C ends the dashboard, not the run.")
 
     with suppress(KeyboardInterrupt):

@@ -2,37 +2,49 @@
 
 import math
 import re
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-SECONDS_PER = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
-SECONDS_PER |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+SECONDS_PER = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), HOUR),
+    **dict.fromkeys(("d", "day", "days"), DAY),
+}
 DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
+TOKENS_PER_PRICE = 1e6
+MAX_PARALLEL = 256
 
 
 def _seconds(value: Any) -> Any:
+    """Read a duration such as "90" or "1h 30m"."""
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
-    parts = [
-        (float(number), SECONDS_PER.get(unit[:-1] if len(unit) > 2 and unit[-1] == "s" else unit or "s", 0))
-        for number, unit in DURATION_PART.findall(text)
-    ]
-    if not parts or DURATION_PART.sub("", text) or not all(scale for _, scale in parts):
+    parts = DURATION_PART.findall(text)
+    unread = DURATION_PART.sub("", text)
+    if not parts or unread or any(unit not in SECONDS_PER for _, unit in parts):
         raise ValueError('write a duration as seconds, or like "90s", "10m" or "48h"')
-    return sum(number * scale for number, scale in parts)
+    return sum(float(number) * SECONDS_PER[unit] for number, unit in parts)
 
 
 def _min_gain(value: float | str) -> float | str:
+    text = str(value).strip()
     try:
-        number = float(str(value).strip().removesuffix("%"))
+        number = float(text.removesuffix("%"))
     except ValueError:
         number = math.nan
     if not 0 <= number < math.inf:
         raise ValueError('write a number in the metric\'s unit, or a share like "2%", and not below zero')
-    return f"{number}%" if str(value).strip().endswith("%") else number
+    if text.endswith("%"):
+        return f"{number}%"
+    return number
 
 
 def _server_url(url: str) -> str:
@@ -44,24 +56,47 @@ def _server_url(url: str) -> str:
     return url
 
 
-def _not_a_flag(value: Any) -> Any:
+def _not_a_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("write a number")
     return value
 
 
 def _word(value: Any) -> Any:
-    return value.strip().lower().replace("mise", "mize") if isinstance(value, str) else value
+    """Take a keyword in any letter case, and in British spelling."""
+    if not isinstance(value, str):
+        return value
+    return value.strip().lower().replace("mise", "mize")
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 Text = Annotated[str, Field(min_length=1, max_length=20_000, pattern=r"^[^\x00]*$")]
-Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_flag)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_not_a_flag)]
+Texts = Annotated[list[Text], BeforeValidator(_as_list)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_bool)]
+NonNegative = Annotated[float, Field(ge=0)]
+CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_not_a_bool)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_a_bool)]
 Duration = Annotated[Positive, BeforeValidator(_seconds)]
+Approval = Annotated[Literal["nothing", "ideas", "merges", "both"], BeforeValidator(_word)]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Gives a key of one of `FLAG_SECTIONS` a flag of the same name, on each command that takes that section.
+
+    With no `metavar`, the flag is a switch: `--NAME/--no-NAME`. For type checkers, name the key in `task.overrides`.
+    """
+
+    metavar: str | None
+    help: str
 
 
 class Section(BaseModel):
+    """A table of the task file. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
 
@@ -77,13 +112,15 @@ class FilesSection(Section):
 class Price(Section):
     """Dollars per million tokens."""
 
-    input: Annotated[float, Field(ge=0)]
-    output: Annotated[float, Field(ge=0)]
-    cached: Annotated[float, Field(ge=0)] | None = None
+    input: NonNegative
+    output: NonNegative
+    cached: NonNegative | None = None
 
     def of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
-        saved = 0 if self.cached is None else cached_tokens * (self.input - self.cached)
-        return (input_tokens * self.input - saved + output_tokens * self.output) / 1e6
+        saved = 0.0
+        if self.cached is not None:
+            saved = cached_tokens * (self.input - self.cached)
+        return (input_tokens * self.input - saved + output_tokens * self.output) / TOKENS_PER_PRICE
 
 
 class Server(Section):
@@ -102,7 +139,7 @@ class EvaluateSection(Section):
     check: Text | None = None
     produce: Text | None = None
     setup: Text | None = None
-    timeout: Duration = 600
+    timeout: Duration = 10 * MINUTE
     timed: bool | None = None
     server: Server | None = None
 
@@ -112,6 +149,7 @@ class EvaluateSection(Section):
 
     @property
     def gate_split(self) -> str:
+        """The split that decides merges."""
         return "test" if self.test else "dev"
 
     @property
@@ -120,6 +158,7 @@ class EvaluateSection(Section):
 
     @property
     def report_split(self) -> str:
+        """The split on which the run's gain is measured."""
         return "final" if self.final else self.gate_split
 
 
@@ -130,25 +169,25 @@ class GateSection(Section):
 
 
 class BudgetSection(Section):
-    attempts: Count | None = None
-    tokens: Count | None = None
-    usd: Positive | None = None
-    time: Duration | None = None
+    attempts: Annotated[Count | None, Flag("N", "Stop after this many attempts. [default: 20]")] = None
+    tokens: Annotated[Count | None, Flag("N", "Stop at this many tokens, in and out.")] = None
+    usd: Annotated[Positive | None, Flag("N", "Stop at this many dollars.")] = None
+    time: Annotated[Duration | None, Flag("TIME", "Stop after this long, such as 90s, 10m or 8h.")] = None
 
 
 class SearchSection(Section):
-    policy: Text = "auto"
-    parallel: Annotated[Count, Field(le=256)] = 1
-    seed: int = 0
-    rounds: Annotated[Count, Field(le=1000)] = 4
-    target: float | None = None
-    patience: Count | None = None
-    alpha: Annotated[float, Field(ge=0)] | None = None
-    tree: bool = True
-    insights: bool = True
+    policy: Annotated[Text, Flag("NAME", "auto, htr, mcts, linear, uct, greedy or random.")] = "auto"
+    parallel: Annotated[Count, Field(le=MAX_PARALLEL), Flag("N", "Attempts side by side.")] = 1
+    seed: Annotated[int, Flag("N", "Seeds the policy and the evaluations.")] = 0
+    rounds: Annotated[Count, Field(le=1000), Flag("N", "An attempt's allowance of evaluations.")] = 4
+    target: Annotated[float | None, Flag("SCORE", "Stop when the trunk's dev score reaches this.")] = None
+    patience: Annotated[Count | None, Flag("N", "Stop after this many attempts without a merge.")] = None
+    alpha: Annotated[NonNegative | None, Flag("N", "A fixed exponent for mcts.")] = None
+    tree: Annotated[bool, Flag(None, "Off: a flat queue of ideas.")] = True
+    insights: Annotated[bool, Flag(None, "Off: agents are told no lessons.")] = True
     episode: bool = False
-    skills: bool = True
-    approve: Annotated[Literal["nothing", "ideas", "merges", "both"], BeforeValidator(_word)] = "nothing"
+    skills: Annotated[bool, Flag(None, "Off: agents are given no skills.")] = True
+    approve: Annotated[Approval, Flag("WHAT", "Wait for your approval of ideas, merges or both.")] = "nothing"
 
 
 class ModelChoice(Section):
@@ -176,13 +215,16 @@ class ResearchSection(ModelChoice):
 
 
 class Role(ModelChoice):
+    """Who does the coordinator's or the executor's work: a model, a named agent, or a command."""
+
     agent: Annotated[Literal["claude", "codex", "tune"], BeforeValidator(_word)] | None = None
     command: Text | None = None
-    timeout: Duration = 4 * 3600
+    timeout: Duration = 4 * HOUR
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if sum(kind is not None for kind in (self.model, self.agent, self.command)) > 1:
+        chosen = [kind for kind in (self.model, self.agent, self.command) if kind is not None]
+        if len(chosen) > 1:
             raise ValueError("set only one of model, agent and command")
         return self
 
@@ -203,9 +245,9 @@ class SandboxSection(Section):
 class ResourcesSection(Section):
     """What one attempt gets."""
 
-    ray: Text | None = None
-    cpus: Positive | None = None
-    gpus: Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)] | None = None
+    ray: Annotated[Text | None, Flag("ADDRESS", "Run on a Ray cluster; local starts one.")] = None
+    cpus: Annotated[Positive | None, Flag("N", "CPUs for each attempt, on Ray.")] = None
+    gpus: Annotated[CountOrZero | None, Flag("N", "GPUs for each attempt.")] = None
 
 
 class Task(Section):
@@ -226,3 +268,21 @@ class Task(Section):
     @property
     def maximize(self) -> bool:
         return self.direction == "maximize"
+
+
+# Each key of these sections is also a setting: it may be given by its bare name, and then overrides the file.
+FLAG_SECTIONS: dict[str, type[Section]] = {
+    "budget": BudgetSection,
+    "search": SearchSection,
+    "resources": ResourcesSection,
+}
+
+
+def flags_of(section: str) -> dict[str, Flag]:
+    """The flags of one of `FLAG_SECTIONS`, by key."""
+    flags = {}
+    for key, field in FLAG_SECTIONS[section].model_fields.items():
+        for annotation in field.metadata:
+            if isinstance(annotation, Flag):
+                flags[key] = annotation
+    return flags

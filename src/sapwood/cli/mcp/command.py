@@ -13,7 +13,9 @@ from sapwood.cli.output import say
 def mcp(folder: Path, skill: bool) -> None:
     """Serve a coding agent over standard input and output. It never sees held-out content."""
     if skill:
-        return say(Path(__file__).with_name("SKILL.md").read_text(encoding="utf-8").rstrip())
+        text = Path(__file__).with_name("SKILL.md").read_text(encoding="utf-8")
+        say(text.rstrip())
+        return
     from sapwood.cli.mcp.server import serve
 
-    return serve(folder)
+    serve(folder)
