@@ -6,12 +6,7 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.flags import (
-    base_url_flag,
-    json_flag,
-    sandbox_flag,
-    verbose_flag,
-)
+from sapwood.cli.flags import base_url_flag, json_flag, sandbox_flag, verbose_flag
 from sapwood.cli.output import print_result, printing_if_stopped, tell
 from sapwood.cli.section_flags import Decorator, SectionCommand, section_flags
 

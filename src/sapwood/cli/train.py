@@ -6,9 +6,7 @@ from typing import Any
 import click
 
 import sapwood
-from sapwood.cli.flags import (
-    json_flag,
-)
+from sapwood.cli.flags import json_flag
 from sapwood.cli.output import Json, print_result, tell
 from sapwood.text import count
 

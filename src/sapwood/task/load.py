@@ -1,6 +1,7 @@
 """Read a task file, lay flags over it, and say plainly what is wrong with either."""
 
 import difflib
+import logging
 import os
 import re
 import tomllib
@@ -13,6 +14,8 @@ from pydantic_core import ErrorDetails
 
 from sapwood.errors import UsageError
 from sapwood.task.schema import FLAG_SECTIONS, Task
+
+logger = logging.getLogger(__name__)
 
 TASK_FILE = "sapwood.toml"
 MAX_BYTES = 1_000_000
@@ -41,6 +44,7 @@ WHEN_MISSING = {
 
 
 def load_task(path: Path, settings: Mapping[str, Any] | None = None) -> Task:
+    logger.debug("Reading the task from %s", path)
     table = _lower_keys(_read_toml(path), path.name)
     table = _with_server_key(table, "model", "SAPWOOD_SERVER_MODEL")
     return build_task(table, with_default_model(settings or {}), path.name)
@@ -51,6 +55,9 @@ def build_task(data: Mapping[str, Any], settings: Mapping[str, Any], source: str
     # A resumed run may find its server at a new address. It keeps its model, or its scores would not compare.
     table = _with_server_key(data, "base_url", "SAPWOOD_SERVER_URL")
     given = {name: value for name, value in settings.items() if value is not None}
+    if given:
+        # Names alone, since an address may hold a key.
+        logger.debug("Settings over %s: %s", source, ", ".join(given))
     try:
         return Task.model_validate(_with_settings(table, given))
     except ValidationError as error:
