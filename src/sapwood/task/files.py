@@ -4,32 +4,33 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
-from sapwood.errors import UsageError
+from sapwood.task.command_paths import _named, command_words, reaching_out
+from sapwood.task.patterns import Patterns
 from sapwood.task.schema import Task
 from sapwood.text import REPORT_MARK
+
+__all__ = [
+    "CACHES",
+    "NEVER_COMMITTED",
+    "FileRules",
+    "Patterns",
+    "command_words",
+    "is_junk",
+    "is_secret",
+    "reaching_out",
+]
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
 NEVER_COMMITTED = CACHES | {".git", ".sapwood"}
 # They change how git checks other files out, and which server it asks for them.
 GIT_SETTINGS = (".gitattributes", ".gitmodules", ".lfsconfig")
-# What a tool runs without a command having to name it.
-IMPLIED = {
-    "make": ("Makefile", "makefile", "GNUmakefile"),
-    "npm": ("package.json",),
-    "pytest": ("test_*.py", "*_test.py", "conftest.py", "pytest.ini"),
-    "unittest": ("test*.py",),
-}
-HERE = re.compile(r'"?(\$PWD|\$\{PWD\}|\$\(pwd\)|`pwd`|\$\(dirname "?\$0"?\))"?')
 SCRIPT = re.compile(r"(\.(py|sh|bash|js|mjs)|[Mm]akefile|package\.json)$")
 EVALUATOR = re.compile(r"(^|[/_])(eval|grade|scor|bench|metric|judge|check|verif)", re.IGNORECASE)
-SYSTEM = ("/usr", "/bin", "/dev", "/proc")
 IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 
 
@@ -47,37 +48,6 @@ def _is_report(file: Path) -> bool:
 
 def is_junk(path: str) -> bool:
     return not NEVER_COMMITTED.isdisjoint(path.lower().split("/"))
-
-
-class Patterns:
-    """Gitignore-style patterns, written in `folder`."""
-
-    def __init__(self, key: str, patterns: Iterable[str], folder: str) -> None:
-        self.written = list(patterns)
-        self.anchored = [_anchor(pattern, folder) for pattern in self.written]
-        try:
-            self._spec = GitIgnoreSpec.from_lines(self.anchored)
-        except (ValueError, re.error) as error:
-            raise UsageError(f"files.{key} holds a bad pattern: {error}") from None
-
-    def __contains__(self, path: str) -> bool:
-        return bool(self.written) and self._spec.match_file(path)
-
-    def each(self, paths: Collection[str]) -> Iterable[tuple[str, list[str]]]:
-        """Each pattern that selects, as it was written, with the paths that it matches."""
-        for written, anchored in zip(self.written, self.anchored, strict=True):
-            if not written.startswith("!"):
-                yield written, list(GitIgnoreSpec.from_lines([anchored]).match_files(paths))
-
-
-def _anchor(pattern: str, folder: str) -> str:
-    negation, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
-    body = re.sub(r"\\(?=[\w.])", "/", body)  # a Windows path, not an escape
-    if "/" not in body.rstrip("/") and body.rstrip("/") != ".":
-        body = f"**/{body}"
-    base = re.sub(r"([][*?\\])", r"\\\1", folder)
-    path = posixpath.normpath(posixpath.join(base, body.lstrip("/")))
-    return negation + ("**" if path == "." else f"/{path}{'/' if body.endswith('/') else ''}")
 
 
 class FileRules:
@@ -162,36 +132,3 @@ class FileRules:
         of_held_out = _named(f"{evaluate.test or ''} {evaluate.final or ''}", self.folder, paths, root) - of_dev
         visible = [path for path in self.named - of_held_out if not self.hidden(path)]
         return sorted(visible, key=lambda path: (not SCRIPT.search(path), path not in of_dev, path))
-
-
-def command_words(command: str) -> list[str]:
-    """Whatever in a command line could be a path: its words, and its quoted strings."""
-    quoted = [text for pair in re.findall(r"""'([^']*)'|"([^"]*)\"""", command) for text in pair if text]
-    words = re.findall(r"""(?:\\ |[^\s;&|<>()'"`=,:])+""", command)
-    return quoted + [word.replace("\\ ", " ") for word in words]
-
-
-def reaching_out(texts: Iterable[str], place: Path) -> str | None:
-    """A path outside `place` that these commands or patterns name. A task that names one gets to read it."""
-    words = (word for text in texts for word in (text, *command_words(text)) if word.startswith(("/", "~", "../")))
-    for word in words:
-        path = Path(os.path.realpath(place / os.path.expanduser(word)))
-        if os.path.exists(path) and not any(path.is_relative_to(top) for top in (str(place), *SYSTEM)):
-            return word
-    return None
-
-
-def _named(command: str, folder: str, paths: Collection[str], root: str) -> set[str]:
-    words = command_words(HERE.sub(".", command.replace(f"{root}/", "/") if root else command))
-    homes, names = [folder], {*words, *(f"{word}/__main__.py" for word in words)}
-    for before, word in zip(["", *words], words, strict=False):
-        if before in ("cd", "-C") and len(homes) < 20:
-            homes.append(posixpath.join(homes[-1], word))
-        elif before in ("-m", "import", "from"):
-            module = word.replace(".", "/")
-            names |= {f"{module}.py", f"{module}/__main__.py"}
-    found = {posixpath.normpath(posixpath.join(home, name)).lstrip("/") for home in homes for name in names}
-    patterns = [f"/{name}" for name in found if re.fullmatch(r"[\w./-]*\*[\w.*-]*\.\w+", name)]
-    implied = {pattern for word in words for pattern in IMPLIED.get(posixpath.basename(word), ())}
-    globs, tools = Patterns("protect", patterns, ""), Patterns("protect", implied, folder)
-    return {path for path in paths if path in found or path in globs or path in tools}
