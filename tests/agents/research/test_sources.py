@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 import sapwood
-from sapwood.agents.research import arxiv, folder, mcp_search, web
+from sapwood.agents.research import arxiv, folder, mcp_results, web
 from sapwood.agents.research.library import Library
 from sapwood.agents.research.passages import Passage, SourceError
 from sapwood.task.secrets import Secrets
@@ -129,7 +129,7 @@ def test_a_shared_index_stays_true_and_a_damaged_one_is_rebuilt(tmp_path):
     ],
 )
 def test_the_shapes_of_mcp_results(result, records):
-    assert list(mcp_search._records(result, "herons")) == records
+    assert list(mcp_results.results_in(result, "herons")) == records
 
 
 def feed(*entries):

@@ -1,42 +1,56 @@
 """All the sources that the user named, as one."""
 
+import logging
 import os
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import astuple
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from sapwood.agents.research.arxiv import Arxiv
 from sapwood.agents.research.folder import FolderSource
 from sapwood.agents.research.listing import Allowed
-from sapwood.agents.research.passages import Passage, Source, SourceError
+from sapwood.agents.research.passages import WEB_PREFIXES, Passage, Source, SourceError
 from sapwood.errors import UsageError
 from sapwood.task.secrets import Secrets
 
+logger = logging.getLogger(__name__)
+
 KINDS = "A source is a folder, a file, arxiv, mcp:COMMAND or mcp:URL."
 SKIPS_SHOWN = 20
-FAULTS = (SourceError, OSError, sqlite3.Error)
+SOURCE_FAILURES = (SourceError, OSError, sqlite3.Error)
+
+
+class _Origin(NamedTuple):
+    source: Source
+    # A result as the source gave it, before any secret was replaced.
+    passage: Passage
+
+
+def _any_file(path: str) -> bool:
+    return True
 
 
 class Library:
     def __init__(self, secrets: Secrets, tell: Callable[[str], None]) -> None:
+        # Each source or document that could not be used, with the reason.
         self.skipped: dict[str, str] = {}
         self._secrets = secrets
         self._tell = tell
         self._sources: dict[str, Source] = {}
-        self._documents: dict[str, list[Passage]] = {}
         self._closing = ExitStack()
-        # For each citation: its source, and a result as that gave it, before any secret was replaced.
-        self._homes: dict[str, tuple[Source, Passage]] = {}
+        # Both by citation.
+        self._documents: dict[str, list[Passage]] = {}
+        self._origins: dict[str, _Origin] = {}
 
-    async def open(self, written: Sequence[str], here: Path, allowed: Allowed = bool, scope: str = "") -> None:
-        """`allowed` is asked about each local file's real path."""
+    async def open(self, written: Sequence[str], here: Path, allowed: Allowed = _any_file, scope: str = "") -> None:
+        """Open the sources as the user wrote them. `allowed` is asked about each local file's real path."""
         if not written:
             raise UsageError(f"Name at least one source, with --source. {KINDS}")
-        for each in dict.fromkeys(written):
-            self._sources[each] = await self._open(each, here, allowed, scope)
+        for name in dict.fromkeys(written):
+            self._sources[name] = await self._open_source(name, here, allowed, scope)
         if len(self.skipped) > SKIPS_SHOWN:
             self._tell(f"Skipped {len(self.skipped) - SKIPS_SHOWN:,} more. `sapwood ask --json` names them all.")
 
@@ -45,60 +59,82 @@ class Library:
 
     async def search(self, query: str, page: int, count: int) -> list[Passage]:
         """Each source's best, in turns. Raises `SourceError` only if none of them answers."""
-        share, ranked, errors = max(1, count // len(self._sources)), [], {}
+        per_source = max(1, count // len(self._sources))
+        rankings = []
+        errors = {}
         for name, source in self._sources.items():
             try:
-                found = await source.search(query, page * share, share)
-            except FAULTS as error:
+                results = await source.search(query, page * per_source, per_source)
+            except SOURCE_FAILURES as error:
                 errors[name] = self._secrets.redact(str(error))
-            else:
-                ranked.append(self._redacted(found))
-                self._homes |= {self._secrets.redact(each.source): (source, each) for each in found}
-        if not ranked:
+                continue
+            rankings.append(self._redacted(results))
+            for result in results:
+                self._origins[self._secrets.redact(result.source)] = _Origin(source, result)
+        logger.debug("%d of %d sources answered a search for page %d", len(rankings), len(self._sources), page + 1)
+        if not rankings:
             raise SourceError("; ".join(errors.values()))
-        for name, why in errors.items():
-            self._skip(name, why)
-        return [passage for passage in chain(*zip_longest(*ranked)) if passage]
+        for name, reason in errors.items():
+            self._skip(name, reason)
+        return _interleaved(rankings)
 
     async def document(self, passage: Passage) -> list[Passage]:
-        if passage.source not in self._documents:
-            source, original = self._homes[passage.source]
+        citation = passage.source
+        if citation not in self._documents:
+            origin = self._origins[citation]
             try:
-                self._documents[passage.source] = self._redacted(await source.document(original))
-            except FAULTS as error:
-                self._skip(passage.source, why := self._secrets.redact(str(error)))
-                raise SourceError(why) from None
-        return self._documents[passage.source]
+                document = await origin.source.document(origin.passage)
+            except SOURCE_FAILURES as error:
+                reason = self._secrets.redact(str(error))
+                self._skip(citation, reason)
+                raise SourceError(reason) from None
+            self._documents[citation] = self._redacted(document)
+        return self._documents[citation]
 
     def _redacted(self, passages: list[Passage]) -> list[Passage]:
-        return [Passage(*map(self._secrets.redact, astuple(passage))) for passage in passages]
+        redact = self._secrets.redact
+        return [Passage(redact(each.source), redact(each.text), redact(each.title)) for each in passages]
 
-    async def _open(self, written: str, here: Path, allowed: Allowed, scope: str) -> Source:
-        kind, colon, rest = written.partition(":")
+    async def _open_source(self, written: str, here: Path, allowed: Allowed, scope: str) -> Source:
+        kind, colon, address = written.partition(":")
         if kind.lower() == "arxiv":
-            if rest and not rest.startswith(("http://", "https://")):
+            if address and not address.startswith(WEB_PREFIXES):
                 raise UsageError(f"Write arxiv, or arxiv:URL for a mirror of its API, not {written!r}.")
-            return Arxiv(rest, self._tell)
+            return Arxiv(address, self._tell)
         if kind.lower() == "mcp" and colon:
-            from sapwood.agents.research.mcp_search import McpSearch
+            return await self._open_mcp_server(address.strip(), here)
+        return await self._open_folder(written, here, allowed, scope)
 
-            server = McpSearch(rest.strip(), here)
-            try:
-                await server.choose_tool()
-            except SourceError as error:
-                raise UsageError(self._secrets.redact(f"A source can't be used: {error}")) from None
-            return server
+    async def _open_mcp_server(self, written: str, here: Path) -> Source:
+        from sapwood.agents.research.mcp_search import McpSearch
+
+        server = McpSearch(written, here)
+        try:
+            await server.choose_tool()
+        except SourceError as error:
+            raise UsageError(self._secrets.redact(f"A source can't be used: {error}")) from None
+        return server
+
+    async def _open_folder(self, written: str, here: Path, allowed: Allowed, scope: str) -> Source:
         if not written.strip() or not os.path.exists(here / os.path.expanduser(written)):
             raise UsageError(f"There is no folder or file {written!r}. {KINDS}")
         folder = self._closing.enter_context(closing(FolderSource(written, here)))
         try:
-            if not await folder.open(allowed, scope, self._skip, self._tell):
-                raise UsageError(f"The source {written!r} holds no text or PDF that is readable and not hidden.")
+            file_count = await folder.open(allowed, scope, self._skip, self._tell)
         except (OSError, sqlite3.Error) as error:
             raise UsageError(f"The index can't be written ({error}). Set XDG_CACHE_HOME to another folder.") from None
+        if not file_count:
+            raise UsageError(f"The source {written!r} holds no text or PDF that is readable and not hidden.")
         return folder
 
-    def _skip(self, name: str, why: str) -> None:
-        self.skipped[name] = why
+    def _skip(self, name: str, reason: str) -> None:
+        self.skipped[name] = reason
         if len(self.skipped) <= SKIPS_SHOWN:
-            self._tell(f"Skipped {name}: {why}.")
+            self._tell(f"Skipped {name}: {reason}.")
+
+
+def _interleaved(rankings: list[list[Passage]]) -> list[Passage]:
+    passages = []
+    for same_rank in zip_longest(*rankings):
+        passages += [passage for passage in same_rank if passage is not None]
+    return passages

@@ -10,7 +10,7 @@ from sapwood.agents.research.passages import Passage, terms
 class OpenPage:
     library: Library
     shown: list[Passage] = field(default_factory=list)
-    # All that was ever shown, which is all that can be quoted.
+    # All that was ever shown, which is all that can be quoted, as an ordered set.
     fetched: dict[Passage, None] = field(default_factory=dict)
     # Each query, newest last, with how many of its pages were shown.
     searches: dict[str, int] = field(default_factory=dict)
@@ -21,27 +21,42 @@ class OpenPage:
         """The same query again gives its next page."""
         page = self.searches.get(query, 0)
         self._show(await self.library.search(query, page, size))
+        # Taking it out first moves it to the end.
         self.searches.pop(query, None)
-        self.searches[query], self.unread = page + 1, []
+        self.searches[query] = page + 1
+        self.unread = []
 
     async def open(self, passage: Passage, query: str, size: int) -> None:
         """Its document, with the parts that match the query first, and otherwise from that passage on."""
-        parts, wanted = await self.library.document(passage), terms(query)
-        at = parts.index(passage) + 1 if passage in parts else 0
-        parts = sorted(parts[at:] + parts[:at], key=lambda part: -sum(word in part.text.lower() for word in wanted))
-        self._show(parts[:size])
-        self.unread = parts[size:]
+        parts = await self.library.document(passage)
+        if passage in parts:
+            following = parts.index(passage) + 1
+            parts = parts[following:] + parts[:following]
+        words = terms(query)
+        self.unread = sorted(parts, key=lambda part: _count_found(words, part), reverse=True)
+        self._show_unread(size)
 
     async def more(self, size: int) -> None:
+        """The next page of the open document, or else of the newest search."""
         if self.unread:
-            self._show(self.unread[:size])
-            del self.unread[:size]
+            self._show_unread(size)
         else:
-            await self.search(next(reversed(self.searches)), size)
+            newest_query = next(reversed(self.searches))
+            await self.search(newest_query, size)
 
     def forget_pages(self) -> None:
+        """Each search starts again from its first page."""
         self.searches = dict.fromkeys(self.searches, 0)
+
+    def _show_unread(self, size: int) -> None:
+        self._show(self.unread[:size])
+        del self.unread[:size]
 
     def _show(self, passages: list[Passage]) -> None:
         self.shown = passages
         self.fetched |= dict.fromkeys(passages)
+
+
+def _count_found(words: list[str], passage: Passage) -> int:
+    text = passage.text.lower()
+    return len([word for word in words if word in text])

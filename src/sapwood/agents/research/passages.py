@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 PASSAGE_CHARACTERS = 700
+MIN_PASSAGE_CHARACTERS = PASSAGE_CHARACTERS // 3
+MAX_QUERY_CHARACTERS = 4000
 MAX_TERMS = 24
 SHORTEST_QUOTE = 12
+WEB_PREFIXES = ("http://", "https://")
 # They make a question and say nothing of its subject. Ranking would reward them, since documents seldom ask.
 _QUESTION_WORDS = """a about an and any are as at be been by can could did do does for from has have how i if in
 into is it its many much of on or should than that the their there these this to was we were what when where which
@@ -40,6 +43,11 @@ class Passage:
 
 
 class Source(Protocol):
+    """A place to search. `Library` opens each kind, and takes secrets out of what it returns.
+
+    Either method raises `SourceError` if it can't answer just now.
+    """
+
     async def search(self, query: str, start: int, count: int) -> list[Passage]:
         """The best passages, from rank `start` on."""
 
@@ -48,40 +56,63 @@ class Source(Protocol):
 
 
 def split(text: str) -> Iterator[str]:
+    """Cut a text into pieces of a passage's size."""
     start = 0
     while start < len(text):
-        end = start + PASSAGE_CHARACTERS
-        if end < len(text):
-            breaks = (text.rfind(mark, start + PASSAGE_CHARACTERS // 3, end) for mark in BREAKS)
-            end = next((at + 1 for at in breaks if at > 0), end)
+        end = _passage_end(text, start)
         if part := text[start:end].strip():
             yield part
         start = end
 
 
+def _passage_end(text: str, start: int) -> int:
+    limit = start + PASSAGE_CHARACTERS
+    if limit < len(text):
+        for mark in BREAKS:
+            position = text.rfind(mark, start + MIN_PASSAGE_CHARACTERS, limit)
+            if position > 0:
+                return position + 1
+    return limit
+
+
 def terms(query: str) -> list[str]:
     """Plain words, so that nothing in a query is taken for an operator."""
-    found = dict.fromkeys(re.findall(r"\w*[^\W_]\w*", query[:4000].lower()))
-    return ([word for word in found if word not in QUESTION_WORDS] or list(found))[:MAX_TERMS]
+    words = re.findall(r"\w*[^\W_]\w*", query[:MAX_QUERY_CHARACTERS].lower())
+    distinct = list(dict.fromkeys(words))
+    telling = [word for word in distinct if word not in QUESTION_WORDS]
+    return (telling or distinct)[:MAX_TERMS]
 
 
 def find_quote(quote: str, passages: Iterable[Passage]) -> Passage | None:
     """The source's own words for a quotation, which may differ from them in spacing, case and typography alone."""
-    wanted = "".join(_plain(quote.strip(' \n.…"“”')))
+    wanted = "".join(_normalised_characters(quote.strip(' \n.…"“”')))
     if len(wanted) < SHORTEST_QUOTE:
         return None
     for passage in passages:
         for text in (passage.text, passage.title):
-            letters = _plain(text)
-            positions = [index for index, plain in enumerate(letters) for _ in plain]
-            for match in re.finditer(re.escape(wanted), "".join(letters)):
-                start, end = positions[match.start()], positions[match.end() - 1] + 1
-                if not any(word.start() < at < word.end() for word in WORD.finditer(text) for at in (start, end)):
-                    return Passage(passage.source, text[start:end], passage.title)
+            if original := _original_words(wanted, text):
+                return Passage(passage.source, original, passage.title)
     return None
 
 
-def _plain(text: str) -> list[str]:
-    """What each character counts as."""
-    text = IGNORED.sub(lambda match: "\0" * len(match[0]), text).translate(DASHES)
-    return ["" if character == "\0" else unicodedata.normalize("NFKD", character).casefold() for character in text]
+def _original_words(wanted: str, text: str) -> str | None:
+    """The first run of whole words in the text that is `wanted` once it is normalised."""
+    characters = _normalised_characters(text)
+    # For each character of the normalised text, where it came from.
+    origins = [index for index, normalised in enumerate(characters) for _ in normalised]
+    for match in re.finditer(re.escape(wanted), "".join(characters)):
+        start = origins[match.start()]
+        end = origins[match.end() - 1] + 1
+        if not _is_inside_word(text, start) and not _is_inside_word(text, end):
+            return text[start:end]
+    return None
+
+
+def _is_inside_word(text: str, position: int) -> bool:
+    return any(word.start() < position < word.end() for word in WORD.finditer(text))
+
+
+def _normalised_characters(text: str) -> list[str]:
+    """What each character counts as, which may be nothing, or several letters."""
+    masked = IGNORED.sub(lambda match: "\0" * len(match[0]), text).translate(DASHES)
+    return ["" if character == "\0" else unicodedata.normalize("NFKD", character).casefold() for character in masked]
