@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sapwood.agents.skills.origin import Marks, file_marks
 from sapwood.agents.skills.reading import GENERAL, bundled_files, find_skills, read_skill
-from sapwood.agents.skills.retrieval import choose, hidden_by, shelf_of
+from sapwood.agents.skills.retrieval import choose, hidden_by, skill_set_of
 from sapwood.agents.skills.skill_set import ROOM, SMALL_ROOM, HeldSkill, SkillSet
 from sapwood.models.errors import RefusedError
 from sapwood.task.files import FileRules
@@ -183,7 +183,7 @@ def test_a_skill_and_a_runs_copy_in_format_1_still_open():
     marks = Marks.stored(skill.metadata)
     assert skill.metadata["sapwood-format"] == "1" and "Worked, dev gain +4: Idea 1 — Lesson of 1" in skill.body
     assert marks.came_from(Marks(files=file_marks([b"VALUE = 1\n"])))
-    assert shelf_of(FIXTURE).read(f"skill:{skill.name}/SKILL.md") == skill.body
+    assert skill_set_of(FIXTURE).read(f"skill:{skill.name}/SKILL.md") == skill.body
 
 
 def test_words_shared_by_chance_are_no_fit(tmp_path):

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -17,10 +17,17 @@ from sapwood.text import one_line
 
 SHARED_FOLDERS = (".agents/skills", ".claude/skills")
 GENERAL = Path(__file__).with_name("general")
-MAX_FILE_BYTES, MAX_SKILL_BYTES, MAX_FILES = 200_000, 2_000_000, 500
+MAX_FILE_BYTES = 200_000
+MAX_SKILL_BYTES = 2_000_000
+MAX_FILES = 500
+# The format's own limits.
+MAX_NAME_CHARACTERS = 64
+MAX_DESCRIPTION_CHARACTERS = 1024
+# A skill with no description is described by this much of its body.
+OPENING_CHARACTERS = 300
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 # Other clients take `description: Use when: ...`, which is not YAML.
-UNQUOTED = re.compile(r"^description: +(?![\"'|>\[{])(?=.*: )", re.MULTILINE)
+UNQUOTED_DESCRIPTION = re.compile(r"^description: +(?![\"'|>\[{])(?=.*: )", re.MULTILINE)
 
 # Whether a path must be kept from agents.
 Hidden = Callable[[Path], bool]
@@ -33,6 +40,7 @@ class Skill:
     body: str
     metadata: dict[str, str]
     folder: Path
+    # Where it was found, such as "project", "user" or "general".
     scope: str
     # Its author wants it used only when it is asked for by name.
     on_request: bool
@@ -40,20 +48,19 @@ class Skill:
 
 def own_folder() -> Path:
     """Where made skills go: outside every repository, where no workspace can show them."""
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "sapwood", "skills")
+    config_home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    return Path(config_home, "sapwood", "skills")
 
 
 def slug(text: str) -> str:
-    return "-".join(re.findall(r"[^\W_]+", text.lower()))[:64].rstrip("-")
+    words = re.findall(r"[^\W_]+", text.lower())
+    return "-".join(words)[:MAX_NAME_CHARACTERS].rstrip("-")
 
 
 def find_skills(root: Path, folder: str, hidden: Hidden, tell: Callable[[str], None]) -> Iterator[Skill]:
     """Nearest first. Two may share a name. One that can't be read is told of, and the rest go on."""
-    places = [root / each for each in (Path(folder), *Path(folder).parents)]
-    homes = {place / name: "project" for place in places for name in SHARED_FOLDERS}
-    homes |= dict.fromkeys([own_folder(), *(Path.home() / name for name in SHARED_FOLDERS)], "user")
-    for home, scope in (homes | {GENERAL: "general"}).items():
-        for path in sorted(home.glob(f"*/{MAIN}")):
+    for place, scope in _places_to_look(root, Path(folder)).items():
+        for path in sorted(place.glob(f"*/{MAIN}")):
             try:
                 if scope == "project" and not Path(os.path.realpath(path)).is_relative_to(root):
                     raise ValueError("it is a link that leads out of the repository")
@@ -63,35 +70,68 @@ def find_skills(root: Path, folder: str, hidden: Hidden, tell: Callable[[str], N
                 tell(f"Skipped the skill {path}: {problem}.")
 
 
+def _places_to_look(root: Path, folder: Path) -> dict[Path, str]:
+    """Each folder of skills, nearest first, with its scope."""
+    scopes = {}
+    for parent in (folder, *folder.parents):
+        for name in SHARED_FOLDERS:
+            scopes[root / parent / name] = "project"
+    scopes[own_folder()] = "user"
+    for name in SHARED_FOLDERS:
+        scopes[Path.home() / name] = "user"
+    scopes[GENERAL] = "general"
+    return scopes
+
+
 def read_skill(folder: Path, scope: str) -> Skill:
-    text, front = text_in(folder, folder / MAIN), None
-    if found := FRONT_MATTER.match(text):
-        text = text[found.end() :]
-        try:
-            # This loader keeps every value a string, as the format has them.
-            front = yaml.load(UNQUOTED.sub("description: >-\n ", found[1]), yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            raise ValueError(f"its front matter is not valid YAML ({getattr(error, 'problem', error)})") from None
-        if not isinstance(front, dict | None):
-            raise ValueError("its front matter must be lines of `key: value`")
-    fields, metadata = _strings(front), _strings((front or {}).get("metadata"))
-    if metadata.get("sapwood-format", "1") not in map(str, range(1, FORMAT + 1)):
-        raise ValueError(f"it is in format {metadata['sapwood-format']}. Upgrade Sapwood to read it")
-    if not (body := text.strip() or fields.get("description")):
+    """Raises `ValueError` with the reason, if the skill can't be used."""
+    front_matter, text = _split_front_matter(text_in(folder, folder / MAIN))
+    fields = _string_values(front_matter)
+    metadata = _string_values(front_matter.get("metadata"))
+    written_format = metadata.get("sapwood-format", "1")
+    known_formats = [str(number) for number in range(1, FORMAT + 1)]
+    if written_format not in known_formats:
+        raise ValueError(f"it is in format {written_format}. Upgrade Sapwood to read it")
+    body = text.strip() or fields.get("description")
+    if not body:
         raise ValueError("it is empty")
-    description = one_line(fields.get("description") or body[:300].replace("#", ""), 1024)
-    name = slug(fields.get("name", "")) or slug(folder.name) or "skill"
-    on_request = fields.get("disable-model-invocation", "").lower() == "true"
-    return Skill(name, description, body, metadata, folder, scope, on_request)
+    description = fields.get("description") or body[:OPENING_CHARACTERS].replace("#", "")
+    return Skill(
+        name=slug(fields.get("name", "")) or slug(folder.name) or "skill",
+        description=one_line(description, MAX_DESCRIPTION_CHARACTERS),
+        body=body,
+        metadata=metadata,
+        folder=folder,
+        scope=scope,
+        on_request=fields.get("disable-model-invocation", "").lower() == "true",
+    )
+
+
+def _split_front_matter(text: str) -> tuple[dict[str, Any], str]:
+    """The front matter, which may be empty, and the text after it."""
+    match = FRONT_MATTER.match(text)
+    if not match:
+        return {}, text
+    source = UNQUOTED_DESCRIPTION.sub("description: >-\n ", match[1])
+    try:
+        # This loader keeps every value a string, as the format has them.
+        front_matter = yaml.load(source, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"its front matter is not valid YAML ({getattr(error, 'problem', error)})") from None
+    if not isinstance(front_matter, dict | None):
+        raise ValueError("its front matter must be lines of `key: value`")
+    return front_matter or {}, text[match.end() :]
 
 
 def text_in(folder: Path, path: Path) -> str:
-    real, home = Path(os.path.realpath(path)), os.path.realpath(folder)
-    if not real.is_relative_to(home) or is_private(real.relative_to(home)) or not real.is_file():
+    real_path = Path(os.path.realpath(path))
+    real_folder = os.path.realpath(folder)
+    is_inside = real_path.is_relative_to(real_folder)
+    if not is_inside or is_private(real_path.relative_to(real_folder)) or not real_path.is_file():
         raise ValueError("it is not a plain file inside its own folder")
-    if real.stat().st_size > MAX_FILE_BYTES:
+    if real_path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is over {MAX_FILE_BYTES:,} bytes")
-    return real.read_text(encoding="utf-8-sig")
+    return real_path.read_text(encoding="utf-8-sig")
 
 
 def is_private(path: Path) -> bool:
@@ -100,14 +140,23 @@ def is_private(path: Path) -> bool:
 
 def bundled_files(skill: Skill, hidden: Hidden) -> dict[str, str]:
     """The text files in its folder, as far as the limits go."""
-    files, room = {}, MAX_SKILL_BYTES
+    files = {}
+    room = MAX_SKILL_BYTES
     paths = (path for path in skill.folder.rglob("*") if not is_private(path.relative_to(skill.folder)))
     for path in sorted(islice(paths, MAX_FILES)):
-        with suppress(ValueError, OSError):
-            if not hidden(path) and len(text := text_in(skill.folder, path)) <= room and "\0" not in text:
-                files[path.relative_to(skill.folder).as_posix()], room = text, room - len(text)
+        try:
+            if hidden(path):
+                continue
+            text = text_in(skill.folder, path)
+        except (ValueError, OSError):
+            continue
+        if len(text) <= room and "\0" not in text:
+            files[path.relative_to(skill.folder).as_posix()] = text
+            room -= len(text)
     return files
 
 
-def _strings(table: object) -> dict[str, str]:
-    return {key: value for key, value in table.items() if isinstance(value, str)} if isinstance(table, dict) else {}
+def _string_values(table: object) -> dict[str, str]:
+    if not isinstance(table, dict):
+        return {}
+    return {key: value for key, value in table.items() if isinstance(value, str)}
