@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import PurePosixPath
@@ -14,27 +14,34 @@ from sapwood.task.blocks import may_change
 
 # A longer file is data or generated code.
 MAX_CHARACTERS = 200_000
-# How far before and after a number its name and the end of its statement are looked for.
+# How far before a number its name is looked for.
 REACH = 120
+# A number without a name is labelled by this much of the code before it.
+LABEL_CHARACTERS = 24
+LARGEST_VALUE = 1e100
+# In code, these are seldom settings.
+TRIVIAL_VALUES = (0, 1, 2)
 
-HASH, SLASH = r"\#[^\r\n]*", r"//[^\r\n]*|/\*.*?(?:\*/|\Z)"
-CONFIG = {
-    **dict.fromkeys([".toml", ".yaml", ".yml", ".conf", ".properties"], HASH),
+HASH_COMMENT = r"\#[^\r\n]*"
+SLASH_COMMENT = r"//[^\r\n]*|/\*.*?(?:\*/|\Z)"
+# What a comment looks like, by a file's suffix.
+CONFIG_COMMENTS = {
+    **dict.fromkeys([".toml", ".yaml", ".yml", ".conf", ".properties"], HASH_COMMENT),
     **dict.fromkeys([".ini", ".cfg"], r"[\#;][^\r\n]*"),
-    ".json": SLASH,
+    ".json": SLASH_COMMENT,
 }
 COMMENTS = {
-    **CONFIG,
-    **dict.fromkeys([".py", ".rb", ".r", ".jl", ".sh"], HASH),
-    **dict.fromkeys([".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".cs", ".go", ".rs", ".swift"], SLASH),
-    **dict.fromkeys([".java", ".kt", ".scala", ".js", ".mjs", ".ts"], SLASH),
+    **CONFIG_COMMENTS,
+    **dict.fromkeys([".py", ".rb", ".r", ".jl", ".sh"], HASH_COMMENT),
+    **dict.fromkeys([".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".cs", ".go", ".rs", ".swift"], SLASH_COMMENT),
+    **dict.fromkeys([".java", ".kt", ".scala", ".js", ".mjs", ".ts"], SLASH_COMMENT),
 }
 TOOLING = re.compile(r"(^|/)(\.|(pyproject|Cargo)\.toml$|(package|package-lock|tsconfig)\.json$|setup\.cfg$|tox\.ini$)")
-STRING = "|".join(
-    [rf"{quote}(?:\\.|[^\\])*?(?:{quote}|\Z)" for quote in ('"""', "'''", "`")]
-    + [rf"{quote}(?:\\.|[^\\{quote}\r\n])*{quote}?" for quote in "\"'"]
-)
+MULTILINE_STRINGS = [rf"{quote}(?:\\.|[^\\])*?(?:{quote}|\Z)" for quote in ('"""', "'''", "`")]
+ONE_LINE_STRINGS = [rf"{quote}(?:\\.|[^\\{quote}\r\n])*{quote}?" for quote in "\"'"]
+STRING = "|".join(MULTILINE_STRINGS + ONE_LINE_STRINGS)
 NUMBER = r"(?:(?:0|[1-9](?:_?[0-9]){0,17})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+SIGNED_NUMBER = rf"-?{NUMBER}"
 LITERAL = rf"(?<![\w.$])(?P<number>{NUMBER})(?=[fFL]?(?![\w.]))"
 DECLARATION = re.compile(
     r"""(?:\#define\s+(?P<macro>\w+)\s+
@@ -43,6 +50,8 @@ DECLARATION = re.compile(
     re.VERBOSE,
 )
 END_OF_VALUE = re.compile(r"[fFL]?[ \t]*(?:[,;)}\r\n#]|/[/*]|\Z)")
+# A variable that is counted up or down only starts at its number.
+COUNTER = re.compile(r"\b(\w+) *(?:[-+*/]=|\+\+)")
 # Changing these improves nothing, and a lucky seed is not a finding.
 NOT_A_SETTING = re.compile(r"(^|[\W_])(version|python|seed|random_state|port|id|else)($|[\W_])", re.I)
 
@@ -61,14 +70,41 @@ class Constant:
     path: str
     # Empty for a bare number in an expression.
     name: str
-    # Unique, and unchanged when any number is rewritten.
+    # Unique, and unchanged when any number is rewritten. Runs store it, so its form must stay.
     label: str
     value: float
     rank: Rank
     span: tuple[int, int]
 
     def rewrite(self, text: str, value: float) -> str:
-        return text[: self.span[0]] + spell(value) + text[self.span[1] :]
+        start, end = self.span
+        return text[:start] + spell(value) + text[end:]
+
+    def value_from(self, text: str) -> float | None:
+        """The number that the text spells, if it is one that this constant can hold."""
+        if not re.fullmatch(SIGNED_NUMBER, text):
+            return None
+        value = parse(text)
+        if abs(value) > LARGEST_VALUE:
+            return None
+        if isinstance(self.value, float):
+            return float(value)
+        return int(value) if value == int(value) else None
+
+
+# By label.
+Constants = Mapping[str, Constant]
+
+
+@dataclass(frozen=True, slots=True)
+class _Literal:
+    value: float
+    span: tuple[int, int]
+    # What precedes it on its line.
+    before: str
+    # The name that it is assigned to, if any, and whether that name starts the line.
+    name: str = ""
+    is_top_level: bool = False
 
 
 def spell(value: float) -> str:
@@ -81,33 +117,58 @@ def parse(text: str) -> float:
 
 
 def scan(path: str, text: str) -> Iterator[Constant]:
+    """The numbers of one file, outside its comments and strings."""
     suffix = PurePosixPath(path).suffix.lower()
-    counters = set(re.findall(r"\b(\w+) *(?:[-+*/]=|\+\+)", text))
-    seen: Counter[str] = Counter()
+    in_config = suffix in CONFIG_COMMENTS
+    counters = set(COUNTER.findall(text))
+    times_seen: Counter[str] = Counter()
     for match in re.finditer(f"{COMMENTS[suffix]}|{STRING}|{LITERAL}", text, re.DOTALL):
         if not match["number"]:
             continue
-        start, end = match.span()
-        before = text[max(0, start - REACH) : start].rpartition("\n")[2]
-        declared = DECLARATION.search(before) if END_OF_VALUE.match(text, end) else None
-        if not declared and suffix in CONFIG:
+        literal = _literal_at(text, *match.span())
+        if in_config and not literal.name:
             continue
-        name = (declared["macro"] or declared["name"]) if declared else ""
-        start -= len(declared["sign"]) if declared else 0
-        value = parse(text[start:end])
-        plain = abs(value) in (0, 1, 2)
-        if name in counters or NOT_A_SETTING.search(name or before) or not math.isfinite(value):
-            rank = Rank.STRUCTURAL
-        elif not declared:
-            rank = Rank.STRUCTURAL if plain or before.endswith("[") else Rank.INLINE
-        elif suffix in CONFIG or name.isupper() or declared.start() == 0:
-            rank = Rank.SETTING
-        else:
-            rank = Rank.STRUCTURAL if plain and isinstance(value, int) else Rank.NAMED
-        title = name or f"the number after `{re.sub(f'-?{NUMBER}', '_', before)[-24:].strip()}`"
-        seen[title] += 1
-        title += f" (no. {seen[title]})" if seen[title] > 1 else ""
-        yield Constant(path, name, f"{title} in {path}", value, rank, (start, end))
+        title = _title(literal)
+        times_seen[title] += 1
+        if times_seen[title] > 1:
+            title += f" (no. {times_seen[title]})"
+        rank = _rank(literal, counters, in_config)
+        yield Constant(path, literal.name, f"{title} in {path}", literal.value, rank, literal.span)
+
+
+def _literal_at(text: str, start: int, end: int) -> _Literal:
+    before = text[max(0, start - REACH) : start].rpartition("\n")[2]
+    declaration = None
+    if END_OF_VALUE.match(text, end):
+        declaration = DECLARATION.search(before)
+    if not declaration:
+        return _Literal(parse(text[start:end]), (start, end), before)
+    start -= len(declaration["sign"])
+    name = declaration["macro"] or declaration["name"]
+    return _Literal(parse(text[start:end]), (start, end), before, name, is_top_level=declaration.start() == 0)
+
+
+def _title(literal: _Literal) -> str:
+    if literal.name:
+        return literal.name
+    # Other numbers are masked, since they may be rewritten too.
+    context = re.sub(SIGNED_NUMBER, "_", literal.before)[-LABEL_CHARACTERS:]
+    return f"the number after `{context.strip()}`"
+
+
+def _rank(literal: _Literal, counters: set[str], in_config: bool) -> Rank:
+    name = literal.name
+    if name in counters or NOT_A_SETTING.search(name or literal.before) or not math.isfinite(literal.value):
+        return Rank.STRUCTURAL
+    is_trivial = abs(literal.value) in TRIVIAL_VALUES
+    if not name:
+        is_index = literal.before.endswith("[")
+        return Rank.STRUCTURAL if is_trivial or is_index else Rank.INLINE
+    if in_config or name.isupper() or literal.is_top_level:
+        return Rank.SETTING
+    if is_trivial and isinstance(literal.value, int):
+        return Rank.STRUCTURAL
+    return Rank.NAMED
 
 
 def numbers(files: Files) -> Iterator[Constant]:
@@ -119,8 +180,15 @@ def numbers(files: Files) -> Iterator[Constant]:
             text = files.read(path)
         except RefusedError:
             continue
-        if len(text) <= MAX_CHARACTERS:
-            yield from (each for each in scan(path, text) if may_change(text, each.span[0]))
+        if len(text) > MAX_CHARACTERS:
+            continue
+        for constant in scan(path, text):
+            if may_change(text, constant.span[0]):
+                yield constant
+
+
+def constants_in(files: Files) -> Constants:
+    return {constant.label: constant for constant in numbers(files)}
 
 
 def has_constants(files: Files) -> bool:
