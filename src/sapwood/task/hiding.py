@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from sapwood.errors import UsageError
 from sapwood.task.files import FileRules
@@ -13,58 +12,126 @@ from sapwood.task.load import TASK_FILE, build_task, load_task
 from sapwood.task.schema import Task
 
 
+class _PlacedTask(NamedTuple):
+    folder: str
+    task: Task
+
+
+class _HiddenPaths:
+    """All paths are absolute."""
+
+    def __init__(self) -> None:
+        # Each task's rules, by the highest folder that they reach.
+        self._rules: dict[str, list[FileRules]] = {}
+        # Real paths that are hidden whole: what lies outside a task's folder, or behind a link.
+        self._hidden_whole: set[str] = set()
+        self._rules_by_folder: dict[str, list[FileRules] | None] = {}
+
+    def hide_whole(self, paths: Iterable[str]) -> None:
+        self._hidden_whole.update(paths)
+        self._rules_by_folder.clear()
+
+    def add_task(self, folder: str, task: Task) -> None:
+        reaches_up = any(pattern.startswith("../") for pattern in task.files.hide)
+        top = "/" if reaches_up else folder
+        self._rules.setdefault(top, []).append(FileRules(task, folder.lstrip("/"), None))
+        self.hide_whole(_hidden_elsewhere(folder, task))
+
+    def hides(self, path: str) -> bool:
+        reaching = self._rules_over(os.path.dirname(path))
+        if reaching is None or path in self._hidden_whole:
+            return True
+        return any(rules.hidden(path.lstrip("/")) for rules in reaching)
+
+    def _rules_over(self, folder: str) -> list[FileRules] | None:
+        """The rules that reach this folder, or None if it is hidden whole."""
+        if folder not in self._rules_by_folder:
+            parent = os.path.dirname(folder)
+            inherited = [] if parent == folder else self._rules_over(parent)
+            if inherited is None or folder in self._hidden_whole:
+                self._rules_by_folder[folder] = None
+            else:
+                self._rules_by_folder[folder] = inherited + self._rules.get(folder, [])
+        return self._rules_by_folder[folder]
+
+
 def hidden_by_tasks(
     files: Collection[str], links: Collection[str], near: Iterable[Path], broken: Callable[[str, UsageError], None]
 ) -> Callable[[str], bool]:
     """Paths are absolute. A task that can't be read may hide anything, so `broken` is told and its folder is hidden."""
-    rules: dict[str, list[FileRules]] = {}
-    # Real paths that are hidden whole: what lies outside a task's folder, or behind a link.
-    tops: set[str] = set()
-    starts = {*near, *map(Path, {os.path.dirname(path) for path in (*files, *links)})}
-    folders = {each.resolve() for each in {folder for start in starts for folder in (start, *start.parents)}}
-    tasks = list(_under_other_names(files))
-    for folder in filter(os.path.isdir, folders):
+    hidden = _HiddenPaths()
+    tasks = list(_tasks_under_other_names(files))
+    for folder in _folders_around([*files, *links], near):
         try:
-            tasks += [(str(folder), task) for task in filter(None, [_task_of(folder)])]
+            if task := _task_in(folder):
+                tasks.append(_PlacedTask(str(folder), task))
         except UsageError as error:
             broken(str(folder), error)
-            tops.add(str(folder))
-    for home, task in tasks:
-        reach = "/" if any(pattern.startswith("../") for pattern in task.files.hide) else home
-        rules.setdefault(reach, []).append(FileRules(task, home.lstrip("/"), None))
-        for pattern in (*task.files.hide, *task.files.inputs, *filter(None, [task.files.reference])):
-            inside = os.path.normpath(f"{home}/{pattern}")
-            meant = inside if os.path.lexists(inside) else os.path.join(home, os.path.expanduser(pattern))
-            tops |= {os.path.realpath(meant)} - {inside}
-
-    @cache
-    def over(folder: str) -> list[FileRules] | None:
-        """The rules that reach this folder, or None if it is hidden whole."""
-        parent = os.path.dirname(folder)
-        reaching = [] if parent == folder else over(parent)
-        return None if reaching is None or folder in tops else reaching + rules.get(folder, [])
-
-    def hidden(path: str) -> bool:
-        reaching = over(os.path.dirname(path))
-        return reaching is None or path in tops or any(each.hidden(path.lstrip("/")) for each in reaching)
-
-    tops |= {os.path.realpath(link) for link in links if hidden(link) or hidden(f"{link}/")}
-    over.cache_clear()
-    return hidden
+            hidden.hide_whole([str(folder)])
+    for placed in tasks:
+        hidden.add_task(placed.folder, placed.task)
+    hidden_links = [link for link in links if hidden.hides(link) or hidden.hides(f"{link}/")]
+    hidden.hide_whole(os.path.realpath(link) for link in hidden_links)
+    return hidden.hides
 
 
-def _task_of(folder: Path) -> Task | None:
+def _folders_around(paths: list[str], near: Iterable[Path]) -> list[Path]:
+    """The real folders that hold these paths, or are at or above `near`."""
+    parents = {os.path.dirname(path) for path in paths}
+    folders = set()
+    for start in {*near, *map(Path, parents)}:
+        folders.add(start)
+        folders.update(start.parents)
+    real_folders = {folder.resolve() for folder in folders}
+    return [folder for folder in real_folders if os.path.isdir(folder)]
+
+
+def _hidden_elsewhere(folder: str, task: Task) -> Iterator[str]:
+    """The real paths that the task hides through a link or by an absolute path, which its patterns don't match."""
+    patterns = [*task.files.hide, *task.files.inputs]
+    if task.files.reference:
+        patterns.append(task.files.reference)
+    for pattern in patterns:
+        inside = os.path.normpath(f"{folder}/{pattern}")
+        meant = inside
+        if not os.path.lexists(inside):
+            meant = os.path.join(folder, os.path.expanduser(pattern))
+        real_path = os.path.realpath(meant)
+        if real_path != inside:
+            yield real_path
+
+
+def _task_in(folder: Path) -> Task | None:
     if os.path.isfile(folder / TASK_FILE):
         return load_task(folder / TASK_FILE)
-    if not (os.access(folder, os.R_OK | os.X_OK) and (foreign := recognise(folder))):
+    if not os.access(folder, os.R_OK | os.X_OK):
         return None
-    table = {key: value for key, value in foreign[1].items() if key != "new_files"}
-    return build_task({"direction": "maximize"} | table, {}, f"the task in {folder}")
+    recognised = recognise(folder)
+    if not recognised:
+        return None
+    _, table = recognised
+    # The folder may not give a direction, and any will do for telling what is hidden.
+    table = {"direction": "maximize"} | table
+    table.pop("new_files", None)
+    return build_task(table, {}, f"the task in {folder}")
 
 
-def _under_other_names(files: Iterable[str]) -> Iterator[tuple[str, Task]]:
-    """Such a task runs at its repository's root."""
-    for path in (Path(each) for each in files if each.endswith(".toml") and not each.endswith(f"/{TASK_FILE}")):
-        with suppress(UsageError):
-            root = next((folder for folder in path.parents if os.path.exists(folder / ".git")), path.parent)
-            yield str(root), load_task(path)
+def _tasks_under_other_names(files: Iterable[str]) -> Iterator[_PlacedTask]:
+    """Any TOML file may be a task. Such a task runs at its repository's root."""
+    for file in files:
+        if not file.endswith(".toml") or file.endswith(f"/{TASK_FILE}"):
+            continue
+        path = Path(file)
+        try:
+            task = load_task(path)
+        except UsageError:
+            continue
+        yield _PlacedTask(str(_repository_root(path)), task)
+
+
+def _repository_root(file: Path) -> Path:
+    """Outside any repository, it is the file's own folder."""
+    for folder in file.parents:
+        if os.path.exists(folder / ".git"):
+            return folder
+    return file.parent

@@ -17,19 +17,25 @@ MIN_LENGTH = 8
 
 class Secrets:
     def __init__(self, keys: Iterable[str | None] = (), passed_in: Iterable[str] = ()) -> None:
-        named = {*keys, *(name for name in passed_in if LIKE_A_TOKEN.fullmatch(os.environ.get(name, "")))}
+        """`keys` name variables that are secret. Those in `passed_in` are, if their values look like tokens."""
+        secret_names = set(keys)
+        secret_names.update(name for name in passed_in if LIKE_A_TOKEN.fullmatch(os.environ.get(name, "")))
         found: dict[str, str] = {}
         for name, value in os.environ.items():
-            if (name in named or SECRET_NAME.search(name)) and not os.path.exists(value):
+            has_secret_name = name in secret_names or SECRET_NAME.search(name) is not None
+            # A variable such as KEY_FILE only says where the secret is.
+            if has_secret_name and not os.path.exists(value):
                 found[value.strip()] = name
-            found |= dict.fromkeys(URL_PASSWORD.findall(value), name)
+            for password in URL_PASSWORD.findall(value):
+                found[password] = name
+        # One secret may be part of another.
         longest_first = sorted(found, key=len, reverse=True)
         self._names = {value: found[value] for value in longest_first if len(value) >= MIN_LENGTH}
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        users = (task.coordinator, task.executor, task.research, task.evaluate.server)
-        return cls([each.key_env for each in users if each], task.sandbox.env)
+        models = (task.coordinator, task.executor, task.research, task.evaluate.server)
+        return cls([model.key_env for model in models if model], task.sandbox.env)
 
     def redact(self, text: str) -> str:
         for value, name in self._names.items():
@@ -38,7 +44,10 @@ class Secrets:
 
     def found_in(self, data: bytes) -> str | None:
         """The name of a variable whose value is in `data`."""
-        return next((name for value, name in self._names.items() if os.fsencode(value) in data), None)
+        for value, name in self._names.items():
+            if os.fsencode(value) in data:
+                return name
+        return None
 
 
 def is_subscription_token(secret: str) -> bool:

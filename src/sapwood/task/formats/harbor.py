@@ -10,38 +10,43 @@ from pathlib import Path
 from string import Template
 
 from sapwood.errors import UsageError
-from sapwood.task.formats.common import GOAL_CHARACTERS, Table, existing, runner, text_of
+from sapwood.task.formats.common import Table, existing, goal_from, runner, text_of
 from sapwood.task.formats.harbor_files import FileChoice
 from sapwood.task.formats.harbor_image import Image
 from sapwood.task.formats.runners.run_harbor import CANDIDATE, Step, assignments, steps_of
-from sapwood.text import clip, list_some
+from sapwood.text import list_some
 
 # Images and packages that a verifier can't do without, and a program of each.
 TOOLS = {"golang": "go", "rust": "cargo", "nvidia/cuda": "nvcc", "build-essential": "g++", "nodejs": "node"}
 TOOLS |= {name: name for name in ("gcc", "g++", "clang", "gfortran", "make", "cmake", "cargo", "node", "ruby")}
 SYSTEM = {"usr", "bin", "sbin", "lib", "lib64", "etc", "var", "dev", "proc", "sys", "tmp", "root", "home", "opt"}
+TOP_FOLDER = re.compile(r"""(?:^|[\s>="'])/([a-z]\w*)(?=[/\s"']|$)""")
+# Harbor's own default, for a build and for a verifier.
+TIMEOUT_SECONDS = 600
 USE_HARBOR = "Sapwood runs Harbor tasks without Docker, so run this one with Harbor itself."
 
 
 def read(folder: Path) -> Table | None:
     if not ((folder / "task.toml").is_file() and (folder / "tests/test.sh").is_file()):
         return None
-    config, instruction = tomllib.loads(text_of(folder / "task.toml")), text_of(folder / "instruction.md")
+    config = tomllib.loads(text_of(folder / "task.toml"))
+    instruction = text_of(folder / "instruction.md")
     steps = steps_of(text_of(folder / "environment/Dockerfile"))
     _check_host(folder, config, steps)
-    environment, verifier = config.get("environment", {}), config.get("verifier", {})
+    environment = config.get("environment", {})
+    verifier = config.get("verifier", {})
     image = _image(folder, config, steps)
     source = image.source
     workdir = image.workdir
     files = FileChoice(image).table()
-    written = " ".join(step.text for step in steps if step.verb != "FROM")
-    roots = {"logs", "tests", *re.findall(r"""(?:^|[\s>="'])/([a-z]\w*)(?=[/\s"']|$)""", written)} - SYSTEM
     # The runner reads the variables itself, since they may be secrets and a command is not.
     configs = ["task.toml"] if environment.get("env") or verifier.get("env") else []
-    building = environment.get("build_timeout_sec", 600) if any(step.verb == "RUN" for step in steps) else 0
-    goal = f"Raise the reward of this task. Its {workdir} is {source}/ here, before the Dockerfile's RUN lines."
+    build_seconds = 0
+    if any(step.verb == "RUN" for step in steps):
+        build_seconds = environment.get("build_timeout_sec", TIMEOUT_SECONDS)
+    summary = f"Raise the reward of this task. Its {workdir} is {source}/ here, before the Dockerfile's RUN lines."
     return {
-        "goal": clip(f"{goal}\n\n{instruction}".strip(), GOAL_CHARACTERS),
+        "goal": goal_from(summary, instruction),
         "metric": "reward",
         "direction": "maximize",
         "files": {
@@ -52,10 +57,10 @@ def read(folder: Path) -> Table | None:
         "evaluate": {
             "produce": f"tar -cf {CANDIDATE} -C {shlex.quote(source)} .",
             "dev": runner("harbor", source, workdir, *configs),
-            "timeout": verifier.get("timeout_sec", 600) + building,
+            "timeout": verifier.get("timeout_sec", TIMEOUT_SECONDS) + build_seconds,
             "timed": True,
         },
-        "sandbox": {"mount": {f"/{root}": f".harbor/{root}" for root in sorted(roots)} | {workdir: source}},
+        "sandbox": {"mount": _top_folder_mounts(steps) | {workdir: source}},
     }
 
 
@@ -68,8 +73,16 @@ def edit_question(folder: Path) -> str:
     return f"{question} The candidates are {list_some(candidates)}." if candidates else question
 
 
+def _top_folder_mounts(steps: list[Step]) -> dict[str, str]:
+    """A place in the workspace for each top-level folder that the Dockerfile or the verifier uses."""
+    written = " ".join(step.text for step in steps if step.verb != "FROM")
+    names = {"logs", "tests", *TOP_FOLDER.findall(written)} - SYSTEM
+    return {f"/{name}": f".harbor/{name}" for name in sorted(names)}
+
+
 def _image(folder: Path, config: Table, steps: list[Step]) -> Image:
-    workdir = config.get("environment", {}).get("workdir") or (steps[-1].workdir if steps else "/")
+    last_workdir = steps[-1].workdir if steps else "/"
+    workdir = config.get("environment", {}).get("workdir") or last_workdir
     workdir = workdir.rstrip("/") or "/app"
     if workdir.split("/")[1] in ("usr", "etc", "tmp"):
         raise UsageError(f"{folder} works in {workdir}, where this machine's own files are. {USE_HARBOR}")
@@ -97,19 +110,26 @@ def _build_inputs(steps: list[Step]) -> list[str]:
 
 
 def _copies(steps: list[Step]) -> Iterator[tuple[list[str], str]]:
-    for *sources, target in (step.paths() for step in steps if step.verb in ("COPY", "ADD")):
-        yield [posixpath.normpath(f"environment/{each}") for each in sources], target
+    for step in steps:
+        if step.verb in ("COPY", "ADD"):
+            *sources, target = step.paths()
+            yield [posixpath.normpath(f"environment/{each}") for each in sources], target
 
 
 def _check_host(folder: Path, config: Table, steps: list[Step]) -> None:
     images = [step.text.partition(":")[0] for step in steps if step.verb == "FROM"]
-    if config.get("steps") or len(images) > 1 or any("--from" in s.text for s in steps if s.verb == "COPY"):
+    copies_from_stage = any("--from" in step.text for step in steps if step.verb == "COPY")
+    if config.get("steps") or len(images) > 1 or copies_from_stage:
         raise UsageError(f"{folder} has several steps or build stages. {USE_HARBOR}")
-    if (verifier := config.get("verifier", {})).get("environment") or verifier.get("environment_mode") == "separate":
+    verifier = config.get("verifier", {})
+    if verifier.get("environment") or verifier.get("environment_mode") == "separate":
         raise UsageError(f"{folder} is verified in a container of its own. {USE_HARBOR}")
     if not steps and config.get("environment", {}).get("docker_image"):
         raise UsageError(f"{folder} uses a prebuilt image and has no Dockerfile. {USE_HARBOR}")
-    packages = [word for step in steps if re.search(r"\b(apt|apk|yum|dnf)\b", step.text) for word in step.text.split()]
+    packages = []
+    for step in steps:
+        if re.search(r"\b(apt|apk|yum|dnf)\b", step.text):
+            packages += step.text.split()
     needed = {TOOLS[name] for name in images + packages if name in TOOLS}
     if missing := sorted(tool for tool in needed if not shutil.which(tool)):
         raise UsageError(

@@ -141,7 +141,7 @@ class FileChoice:
 
     def _beside_harness(self, targets: set[str], harness: set[str]) -> set[str]:
         """The targets, and the files that are yet to be written. Nothing, if the real work may lie elsewhere."""
-        has_target = targets & (self._image.files | self._solved) or self._new_work()
+        has_target = bool(targets & (self._image.files | self._solved) or self._new_work())
         if has_target or all(map(self._is_named_like_harness, self._changeable(harness))):
             return targets | self._new_files()
         return set()
@@ -158,7 +158,7 @@ class FileChoice:
             if not (is_known or _is_mentioned(path, self._verifier.text)):
                 continue
             # A file that the environment knows of may be the harness's own, made when the image is built.
-            is_report = not is_known and posixpath.splitext(path)[1]
+            is_report = not is_known and posixpath.splitext(path)[1] != ""
             if is_report or path in self._asked or CODE.search(path):
                 found.add(path)
         return found

@@ -24,6 +24,8 @@ class Says(Enum):
 
 # In the wordings below, the text is in lower case, and FILES stands for one name or a run of them.
 FILES = "§"
+# How many characters on each side of a name a wording may span.
+REACH = 200
 WORD = re.compile(r"`([^`\n]+)`|((?:\.?/)?[\w*][\w./*-]*[\w/*])")
 RUN_OF_NAMES = re.compile(r"§(?:\s?(?:,? (?:and/or|and|or|nor|&|plus)|,)? ?§)*")
 SENTENCE_END = re.compile(r"[.;!?](?:\s+|$)|(?<!thing)(?<!all)(?<!file)(?<!files),? but (?!not )")
@@ -153,7 +155,9 @@ def _masked(text: str, image: Image) -> tuple[str, list[list[Name]]]:
     text = re.sub(r"\bread[-‑\s]?only\b", "readonly", " ".join(text.split()))
     text = re.sub(r"§ \(([^()§]*)\)", _without_aside, text)
     remaining = iter(names)
-    runs = [[next(remaining) for _ in range(run.count(FILES))] for run in RUN_OF_NAMES.findall(text)]
+    runs = []
+    for run in RUN_OF_NAMES.findall(text):
+        runs.append([next(remaining) for _ in range(run.count(FILES))])
     return RUN_OF_NAMES.sub(FILES, text), runs
 
 
@@ -174,14 +178,14 @@ def _label(text: str) -> Says:
 
 def _wording(before: str, after: str) -> Says:
     """What a sentence says of the names that stand between these two parts of it."""
-    clause = f"{before[-200:]}{FILES}{after[:200]}".strip()
+    clause = f"{before[-REACH:]}{FILES}{after[:REACH]}".strip()
     if ALL_OTHERS_LOCKED.search(clause):
         return Says.EDITABLE
     if FORBIDS.search(clause):
         # "Never change the tests, except in X" forbids nothing of X, but neither is it a rule that can be trusted.
         is_exempt = re.search(rf"(?:{NOT}|{LOCKED}).*\b{EXCEPT}\b", before)
         return Says.NOTHING if is_exempt else Says.READ_ONLY
-    label = re.search(r"([^,:]+): ?$", before[-200:])
+    label = re.search(r"([^,:]+): ?$", before[-REACH:])
     if label and (says := _label(label[1])) is not Says.NOTHING:
         return says
     if re.search(rf"{NOT}|{CONDITION}|^,? ?or ", before):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 BULLET = re.compile(r"([-*+•]|\d+[.)])\s+(\[[ xX]\]\s+)?")
 HEADING = re.compile(r"#{1,6}\s+")
@@ -21,6 +22,13 @@ class Block:
     cells: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)
     is_item: bool = False
+
+
+class _Line(NamedTuple):
+    # "code", "row", "heading", "item" or "paragraph".
+    kind: str
+    indent: int
+    text: str
 
 
 def blocks_of(markdown: str) -> Iterator[Block]:
@@ -44,17 +52,17 @@ def blocks_of(markdown: str) -> Iterator[Block]:
             lead = text
 
 
-def _lines(markdown: str) -> list[tuple[str, int, str]]:
-    """The kind, indent and text of each line, with wrapped lines joined."""
+def _lines(markdown: str) -> list[_Line]:
+    """The lines that hold anything, with wrapped lines joined."""
     markdown = re.sub(r"(?s)<!--.*?-->", "", markdown)
     written = [re.sub(r"^\s*(> ?)+", "", line).expandtabs(4) for line in markdown.splitlines()]
-    found: list[tuple[str, int, str]] = []
+    found: list[_Line] = []
     previous = "blank"
     fenced = False
     for line, following in zip(written, [*written[1:], ""], strict=False):
         text = line.strip()
         indent = len(line) - len(line.lstrip())
-        starts_table = "|" in following and TABLE_RULE.fullmatch(following)
+        starts_table = "|" in following and TABLE_RULE.fullmatch(following) is not None
         if text.startswith(("```", "~~~")):
             fenced = not fenced
             previous = "blank"
@@ -76,7 +84,7 @@ def _lines(markdown: str) -> list[tuple[str, int, str]]:
             text = f"{start}\n{text}"
         else:
             kind = "paragraph"
-        found.append((kind, indent, text))
+        found.append(_Line(kind, indent, text))
         previous = kind
     return found
 

@@ -1,12 +1,15 @@
 """Tell which tool's task a folder holds. Nothing in the folder is run."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from sapwood.errors import UsageError
 from sapwood.task.formats import autoresearch, harbor, mlebench, openevolve
 from sapwood.task.formats.common import Table
 
-READERS = {
+# A reader returns None for a folder that is not in its format, and raises UsageError for one that it can't run.
+# The first reader that returns a table wins.
+READERS: dict[str, Callable[[Path], Table | None]] = {
     "Harbor": harbor.read,
     "OpenEvolve": openevolve.read,
     "autoresearch": autoresearch.read,
