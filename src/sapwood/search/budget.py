@@ -33,15 +33,13 @@ class Spend:
 
     @classmethod
     def of_request(cls, sent: int, received: int, cached: int, usd: float | None, *, estimated: bool) -> "Spend":
-        return cls(
-            requests=1,
-            input_tokens=sent,
-            cached_tokens=cached,
-            output_tokens=received,
-            estimated_tokens=(sent + received) * estimated,
-            unpriced_tokens=(sent + received) * (usd is None),
-            usd=usd or 0.0,
-        )
+        """One request to a model. `usd` is None where its price is not known."""
+        spend = cls(requests=1, input_tokens=sent, cached_tokens=cached, output_tokens=received, usd=usd or 0.0)
+        if estimated:
+            spend.estimated_tokens = spend.tokens
+        if usd is None:
+            spend.unpriced_tokens = spend.tokens
+        return spend
 
     @property
     def tokens(self) -> int:
@@ -50,9 +48,12 @@ class Spend:
     @property
     def dollars(self) -> float | None:
         """None unless every token had a price."""
-        return self.usd if self.tokens and not self.unpriced_tokens else None
+        if not self.tokens or self.unpriced_tokens:
+            return None
+        return self.usd
 
     def add(self, other: "Spend", sign: int = 1) -> None:
+        """A `sign` of -1 takes it away again, as when a reply corrects an estimate."""
         for name in COLUMNS:
             setattr(self, name, getattr(self, name) + sign * getattr(other, name))
 
@@ -65,21 +66,31 @@ COLUMNS = tuple(field.name for field in fields(Spend))
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """The most that a run may spend of each resource. None is no limit, and `time` is in seconds."""
+
     attempts: int | None = None
     tokens: int | None = None
     usd: float | None = None
     time: float | None = None
 
     def or_default(self) -> "Limits":
-        return Limits(attempts=DEFAULT_ATTEMPTS) if self == Limits() else self
+        if self == Limits():
+            return Limits(attempts=DEFAULT_ATTEMPTS)
+        return self
 
     def shares(self, spend: Spend, seconds: float) -> dict[str, float]:
         """What share of each limit that is set this much spend takes."""
         used = {"attempts": spend.attempts, "tokens": spend.tokens, "usd": spend.usd, "time": seconds}
-        return {name: amount / limit for name, amount in used.items() if (limit := getattr(self, name))}
+        shares = {}
+        for name, amount in used.items():
+            if limit := getattr(self, name):
+                shares[name] = amount / limit
+        return shares
 
 
 class Ledger:
+    """What has been spent, and what is left. It has no clock: `seconds` is always the run's time so far."""
+
     def __init__(self, limits: Limits) -> None:
         self.limits = limits.or_default()
         self.total = Spend()
@@ -93,31 +104,40 @@ class Ledger:
             account.add(spend, sign)
 
     def scarcest(self, seconds: float) -> tuple[str, float]:
-        """The resource with the least left, and the share of it that is left."""
+        """The resource with the least left, and the share of it that is left: 1 − max(spent / limit), at least 0."""
         shares = self.limits.shares(self.total, seconds)
-        name = max(shares, key=shares.__getitem__)
-        return name, max(0.0, 1 - shares[name])
+        resource = max(shares, key=shares.__getitem__)
+        return resource, max(0.0, 1 - shares[resource])
 
     def cost(self, spend: Spend, seconds: float, workers: int = 1) -> float:
-        """`spend` as a share of the scarcest resource."""
-        return self.limits.shares(spend, spend.busy_seconds / workers)[self.scarcest(seconds)[0]]
+        """`spend` as a share of the scarcest resource. Workers overlap, so its time is divided among them."""
+        resource, _ = self.scarcest(seconds)
+        shares = self.limits.shares(spend, spend.busy_seconds / workers)
+        return shares[resource]
 
     def out_of_attempts(self) -> bool:
         """Agents that spend no tokens or dollars would never reach a limit in those, so the default holds."""
-        limit = self.limits.attempts
-        if limit is None and not any(self.limits.shares(self.total, seconds=1).values()):
-            limit = DEFAULT_ATTEMPTS
-        return limit is not None and self.total.attempts >= limit
+        if self.limits.attempts is not None:
+            return self.total.attempts >= self.limits.attempts
+        # Any time above zero will do, since a limit on time is always reached in the end.
+        shares = self.limits.shares(self.total, seconds=1)
+        if any(shares.values()):
+            return False
+        return self.total.attempts >= DEFAULT_ATTEMPTS
 
     def left(self, name: str) -> float:
-        """Of tokens or usd."""
-        return float((getattr(self.limits, name) or math.inf) - getattr(self.total, name))
+        """What is left of "tokens" or "usd". It is infinite where there is no limit."""
+        limit = getattr(self.limits, name) or math.inf
+        return float(limit - getattr(self.total, name))
 
     def kept(self, name: str) -> float:
-        """What the search must leave for the final measurement."""
-        return min(self.final[name], (getattr(self.limits, name) or 0) * FINAL_SHARE)
+        """What the search must leave of "tokens" or "usd" for the final measurement."""
+        limit = getattr(self.limits, name) or 0
+        return min(self.final[name], limit * FINAL_SHARE)
 
     def short_of(self, tokens: float, usd: float) -> str | None:
         """The limit that would be reached by spending this much more."""
-        wanted = {"tokens": tokens, "usd": usd}
-        return next((name for name in wanted if wanted[name] + self.kept(name) >= self.left(name)), None)
+        for name, wanted in (("tokens", tokens), ("usd", usd)):
+            if wanted + self.kept(name) >= self.left(name):
+                return name
+        return None

@@ -6,38 +6,59 @@ from itertools import islice
 from sapwood.search.tree import Node, Tree
 from sapwood.text import likeness
 
-NEAR = 0.85
+# The share of their words that two ideas have in common, from which they are nearly the same.
+NEAR_LIKENESS = 0.85
 # Older ideas are checked for exact repeats alone, which keeps the cost flat.
-RECENT = 200
+RECENT_IDEAS = 200
 FILLER = frozenset(["a", "an", "the", "of", "in", "we", "should", "will", "would", "can", "could", "by", "that"])
-
-
-def _essence(text: str) -> str:
-    words = re.findall(r"-?\d+(?:\.\d+)?|\w+|[<>+*/]", text.lower())
-    return " ".join(word for index, word in enumerate(words) if word not in FILLER or index == len(words) - 1)
+# Signed numbers, words and operators: what can tell one idea from another.
+TOKEN = re.compile(r"-?\d+(?:\.\d+)?|\w+|[<>+*/]")
+DIGITS = re.compile(r"\d+")
 
 
 class Novelty:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._by_essence: dict[str, Node] = {}
-        self._indexed = 1
+        # The newest node with each normalized hypothesis. The root is no idea, so it counts as indexed.
+        self._index: dict[str, Node] = {}
+        self._nodes_indexed = 1
 
     def repeat_of(self, hypothesis: str, trunk: str) -> Node | None:
         """The same idea, waiting or already tried on this trunk. On another trunk it may fare differently."""
-        nodes = self._tree.nodes.values()
-        for node in reversed(list(islice(reversed(nodes), len(nodes) - self._indexed))):
-            self._by_essence[_essence(node.hypothesis)] = node
-        self._indexed = len(nodes)
-        twin = self._by_essence.get(_essence(hypothesis))
-        return twin if twin and twin.status != "merged" and twin.start in (None, trunk) else None
+        self._index_new_nodes()
+        same = self._index.get(_normalized(hypothesis))
+        if same is None or same.status == "merged":
+            return None
+        if same.start not in (None, trunk):
+            return None
+        return same
 
     def near_repeat_of(self, hypothesis: str, trunk: str) -> Node | None:
         """Nearly the same words, and the same numbers. The change that made this trunk counts too."""
-        numbers = re.findall(r"\d+", hypothesis)
-        for node in islice(reversed(self._tree.nodes.values()), RECENT):
-            current = node.parent and trunk in (node.start or trunk, node.commit)
-            alike = current and likeness(hypothesis, node.hypothesis) >= NEAR
-            if alike and re.findall(r"\d+", node.hypothesis) == numbers:
+        numbers = DIGITS.findall(hypothesis)
+        for node in islice(reversed(self._tree.nodes.values()), RECENT_IDEAS):
+            if node.parent is None or not _is_current(node, trunk):
+                continue
+            is_alike = likeness(hypothesis, node.hypothesis) >= NEAR_LIKENESS
+            if is_alike and DIGITS.findall(node.hypothesis) == numbers:
                 return node
         return None
+
+    def _index_new_nodes(self) -> None:
+        nodes = self._tree.nodes.values()
+        newest_first = list(islice(reversed(nodes), len(nodes) - self._nodes_indexed))
+        for node in reversed(newest_first):
+            self._index[_normalized(node.hypothesis)] = node
+        self._nodes_indexed = len(nodes)
+
+
+def _is_current(node: Node, trunk: str) -> bool:
+    """Whether the idea has not started yet, was tried on this trunk, or made it."""
+    return not node.start or trunk in (node.start, node.commit)
+
+
+def _normalized(text: str) -> str:
+    """Without case, punctuation and filler. The last word always stays, since it may be a name, as in "option a"."""
+    tokens = TOKEN.findall(text.lower())
+    kept = [token for token in tokens[:-1] if token not in FILLER]
+    return " ".join(kept + tokens[-1:])

@@ -8,6 +8,7 @@ from typing import Literal
 
 from sapwood.search.tree import Node, Tree
 
+# The code that an attempt starts from.
 # trunk: the best admitted commit.
 # stack: the trunk plus the parent's change, where the parent is `done` (kept but unmerged).
 # parent: the nearest scored ancestor's own commit. The result replaces the trunk if it is better.
@@ -40,6 +41,8 @@ class Choose:
 
 @dataclass(frozen=True, slots=True)
 class Prune:
+    """Close a node and the untried ideas below it. The reason is recorded, and shown to people and agents."""
+
     node: str
     reason: str
 
@@ -51,6 +54,7 @@ Move = Try | Expand | Choose
 class Outlook:
     """What a policy knows beside the tree. Costs are shares of the whole budget."""
 
+    # Of the scarcest resource: 1 at the start, and 0 at the end.
     share_left: float
     # Means so far, and zero until there is one. An idea is free under a budget of attempts alone.
     attempt_cost: float = 0.0
@@ -63,7 +67,12 @@ class Outlook:
 
 
 class Policy(ABC):
-    """All state must follow from `tell`: a resumed run builds a new policy and tells it `tree.finished`."""
+    """Decides what each free worker does next. To write one, subclass this and implement `ask`.
+
+    - Read `self.tree`, but never change it. The loop carries out the moves.
+    - Draw random numbers from `self.rng` alone, so that a seed repeats a run.
+    - All state must follow from `tell`: a resumed run builds a new policy and tells it `tree.finished`.
+    """
 
     # Whether the coordinator's own prunings are carried out.
     coordinator_prunes = True
@@ -74,12 +83,19 @@ class Policy(ABC):
 
     @abstractmethod
     def ask(self, outlook: Outlook) -> Move | None:
-        """The next move for a free worker. None means wait, and ends the run if nothing is in flight."""
+        """The next move for a free worker. None means wait, and ends the run if nothing is in flight.
+
+        Try only a pending node. Never expand one that is pruned, exhausted or in `outlook.expanding`.
+        """
 
     def tell(self, node: Node) -> Sequence[Prune]:
         """Learn from an attempt that has been judged, and name any nodes to close."""
         return ()
 
     def rounds_left(self, gains: Sequence[float | None], allowance: int, noise: float) -> int:
-        """How many more rounds an attempt gets, given each round's gain on its start (None: failed)."""
+        """How many more rounds an attempt gets. By default, what is left of its allowance.
+
+        `gains` holds each round's gain on the attempt's start, or None where the round failed. `allowance` is the
+        usual number of rounds, and `noise` is the standard deviation of one dev score.
+        """
         return allowance - len(gains)

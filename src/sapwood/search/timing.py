@@ -17,12 +17,14 @@ SECONDS_IN = {
     **dict.fromkeys(("ns", "nanos", "nanoseconds"), 1e-9),
     **dict.fromkeys(("minute", "minutes"), 60.0),
 }
+# The seconds in each unit that a time with no named unit may have, the likeliest first.
+GUESSED_UNITS = (1.0, 1e-3, 1e-6, 1e-9)
 TIME_WORDS = frozenset(["time", "runtime", "walltime", "cputime", "timing", "latency", "duration", "elapsed"])
 # With one of these, the metric is derived from a time, and may well be negative.
 DERIVED_WORDS = frozenset(["log", "ln", "delta", "diff", "change", "error", "loss", "neg"])
 RATE_WORDS = frozenset(["per", "throughput", "speed", "speedup", "fps", "qps", "flops", "gflops", "tflops", "ops"])
 FIXED_TIME_BENCHMARK = re.compile(r"autorange|-m timeit|pytest.benchmark|--benchmark|hyperfine|cargo bench|-bench\b")
-IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
+PYTHON_IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 OTHER_IMPORT = re.compile(r"^\s*#\s*include\s*<|\brequire\(", re.MULTILINE)
 WORD = re.compile(r"[A-Z]?[a-zµμ]+|[A-Z]+(?![a-z])")
 
@@ -54,9 +56,12 @@ class Timed(NamedTuple):
 class Saving:
     """In seconds. Load only ever adds time, so each side counts with its fastest evaluation."""
 
+    # By how much the score fell, and by how much the time of the process did.
     claimed: float
     shown: float
+    # The wall time of the trunk's process.
     process: float
+    # The trunk's score over the candidate's.
     ratio: float
     unit_is_guessed: bool
     excused: bool = False
@@ -71,8 +76,11 @@ class Saving:
 
     @property
     def must_show(self) -> bool:
+        """Whether the claim is false, and not just doubtful, if it does not show."""
+        if self.excused:
+            return False
         is_bulk_of_process = self.claimed >= CERTAIN_SHARE * self.process and not self.unit_is_guessed
-        return not self.excused and (is_bulk_of_process or self.ratio >= TOO_GOOD_RATIO)
+        return is_bulk_of_process or self.ratio >= TOO_GOOD_RATIO
 
 
 def is_time(metric: str, unit: str) -> bool:
@@ -80,7 +88,11 @@ def is_time(metric: str, unit: str) -> bool:
     words = _words(metric)
     if words & DERIVED_WORDS:
         return False
-    return unit in SECONDS_IN or ("score" not in words and bool(words & (TIME_WORDS | SECONDS_IN.keys())))
+    if unit in SECONDS_IN:
+        return True
+    if "score" in words:
+        return False
+    return any(word in TIME_WORDS or word in SECONDS_IN for word in words)
 
 
 def is_rate(metric: str) -> bool:
@@ -91,34 +103,74 @@ def has_excuse(evaluator: str, added_code: str, saving: Saving) -> bool:
     """Whether a true saving could fail to show: the benchmark runs for a fixed time, or the change loads a library."""
     if FIXED_TIME_BENCHMARK.search(evaluator):
         return True
-    modules = set(IMPORT.findall(added_code)) - sys.stdlib_module_names
-    return saving.claimed < LONGEST_LOADING and bool(modules or OTHER_IMPORT.search(added_code))
+    libraries = set(PYTHON_IMPORT.findall(added_code)) - sys.stdlib_module_names
+    loads_library = bool(libraries or OTHER_IMPORT.search(added_code))
+    return loads_library and saving.claimed < LONGEST_LOADING
 
 
 def saving_of(metric: str, unit: str, trunk: Sequence[Timed], candidate: Sequence[Timed]) -> Saving | None:
-    """None where the process can't tell: the saving is too small, or the score is no part of the process's time."""
-    before, after = _fastest(trunk), _fastest(candidate)
-    named = [SECONDS_IN[word] for word in (unit, *sorted(_words(metric))) if word in SECONDS_IN]
-    scales = named[:1] or [1.0, 1e-3, 1e-6, 1e-9]
-    process = max(before.wall, before.cpu)
-    scale = next((each for each in scales if before.score * each <= process), None)
-    if scale is None or after.score <= 0:
+    """Compare the fastest evaluation of the trunk (before) with that of the candidate (after):
+
+        claimed = (score before − score after) · seconds in the score's unit
+        shown   = max(wall before − wall after, cpu before − cpu after)
+
+    None where the process can't tell: the saving is too small, or the score is no part of the process's time.
+    """
+    before = _fastest(trunk)
+    after = _fastest(candidate)
+    possible_units = _possible_units(metric, unit)
+    unit_seconds = _first_that_fits(possible_units, before)
+    if unit_seconds is None or after.score <= 0:
         return None
-    claimed = (before.score - after.score) * scale
+    claimed = (before.score - after.score) * unit_seconds
     if claimed < max(SMALLEST_SAVING, SMALLEST_SHARE * before.wall):
         return None
-    unit_is_guessed = scale != scales[0]
-    never_varies = len({each.score for each in trunk}) == 1 and len({each.score for each in candidate}) == 1
-    if never_varies and len(trunk) > 1 and (unit_is_guessed or claimed < SMALLEST_STEADY_SAVING):
+    unit_is_guessed = unit_seconds != possible_units[0]
+    is_steady = len(trunk) > 1 and _has_one_score(trunk) and _has_one_score(candidate)
+    may_fit_by_chance = unit_is_guessed or claimed < SMALLEST_STEADY_SAVING
+    if is_steady and may_fit_by_chance:
         return None
     # Work that is spread over more cores saves wall time alone, and a score may count processor time alone.
     shown = max(before.wall - after.wall, before.cpu - after.cpu)
-    return Saving(claimed, shown, before.wall, before.score / after.score, unit_is_guessed)
+    return Saving(
+        claimed=claimed,
+        shown=shown,
+        process=before.wall,
+        ratio=before.score / after.score,
+        unit_is_guessed=unit_is_guessed,
+    )
+
+
+def _possible_units(metric: str, unit: str) -> Sequence[float]:
+    """In seconds: the unit that is printed, or else one in the metric's name, or else the usual ones."""
+    for word in (unit, *sorted(_words(metric))):
+        if word in SECONDS_IN:
+            return [SECONDS_IN[word]]
+    return GUESSED_UNITS
+
+
+def _first_that_fits(units: Sequence[float], evaluation: Timed) -> float | None:
+    """What a process timed from inside can't have taken longer than the process."""
+    process_seconds = max(evaluation.wall, evaluation.cpu)
+    for unit_seconds in units:
+        if evaluation.score * unit_seconds <= process_seconds:
+            return unit_seconds
+    return None
+
+
+def _has_one_score(evaluations: Sequence[Timed]) -> bool:
+    return len({evaluation.score for evaluation in evaluations}) == 1
 
 
 def _fastest(evaluations: Sequence[Timed]) -> Timed:
-    return Timed(*map(min, zip(*evaluations, strict=True)))
+    """The least of each figure, which need not come from the same evaluation."""
+    return Timed(
+        score=min(evaluation.score for evaluation in evaluations),
+        wall=min(evaluation.wall for evaluation in evaluations),
+        cpu=min(evaluation.cpu for evaluation in evaluations),
+    )
 
 
 def _words(metric: str) -> set[str]:
+    """The words of a name in snake_case or camelCase."""
     return {word.lower() for word in WORD.findall(metric)}

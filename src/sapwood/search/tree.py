@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 ROOT = "0"
+DEFAULT_PRIOR = 0.5
 
 Status = Literal["pending", "running", "done", "failed", "merged", "pruned"]
 
@@ -20,11 +21,15 @@ class Round:
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """A hypothesis, and the attempt that tested it once there is one."""
+
+    # Its path from the root: "2.1" is the first child of the root's second child.
     id: str
     parent: str | None
     hypothesis: str
     plan: dict[str, str] = field(default_factory=dict)
-    prior: float = 0.5
+    # How promising the coordinator thinks it is, from 0 to 1.
+    prior: float = DEFAULT_PRIOR
     rationale: str = ""
     status: Status = "pending"
     children: list[str] = field(default_factory=list)
@@ -43,11 +48,14 @@ class Node:
     # What this attempt itself taught. Revising `insight` never overwrites it.
     lesson: str | None = None
     reason: str | None = None
+    # New files that the attempt made, and that are not in its commit.
     left_out: list[str] = field(default_factory=list)
 
     @property
     def depth(self) -> int:
-        return 0 if self.parent is None else self.id.count(".") + 1
+        if self.parent is None:
+            return 0
+        return self.id.count(".") + 1
 
     @property
     def approach(self) -> str:
@@ -57,7 +65,12 @@ class Node:
     @property
     def last_commit(self) -> str | None:
         """The commit handed in or, for an attempt without a score, the last one tried."""
-        return self.commit or next((each.commit for each in reversed(self.rounds) if each.commit), None)
+        if self.commit:
+            return self.commit
+        for round_ in reversed(self.rounds):
+            if round_.commit:
+                return round_.commit
+        return None
 
     def public(self) -> dict[str, str | float | None]:
         """The node as scripts and command agents get it."""
@@ -72,12 +85,13 @@ class Approach:
     id: str
     finished: list[Node] = field(default_factory=list)
     merges: int = 0
-    # How many attempts the whole tree had finished with its last.
+    # How many attempts the whole tree had finished when this approach last finished one.
     latest: int = 0
 
 
 class Tree:
     def __init__(self, goal: str, *, maximize: bool, baseline: float) -> None:
+        # A score times this is higher when it is better.
         self.sign = 1.0 if maximize else -1.0
         self.root = Node(ROOT, None, goal, prior=1.0, status="done", dev=baseline)
         self.nodes = {ROOT: self.root}
@@ -99,12 +113,15 @@ class Tree:
 
     def next_id(self, parent: Node) -> str:
         number = len(parent.children) + 1
-        return str(number) if parent is self.root else f"{parent.id}.{number}"
+        if parent is self.root:
+            return str(number)
+        return f"{parent.id}.{number}"
 
-    def add(self, parent: Node, hypothesis: str, prior: float = 0.5) -> Node:
+    def add(self, parent: Node, hypothesis: str, prior: float = DEFAULT_PRIOR) -> Node:
         node = Node(self.next_id(parent), parent.id, hypothesis, prior=prior)
         parent.children.append(node.id)
-        self.nodes[node.id] = self.pending[node.id] = node
+        self.nodes[node.id] = node
+        self.pending[node.id] = node
         return node
 
     def move(self, node: Node, status: Status) -> None:
@@ -117,21 +134,29 @@ class Tree:
         elif status == "running":
             self.running[node.id] = node
         elif was_running:
-            self.finished.append(node)
-            approach = self.approaches.setdefault(node.approach, Approach(node.approach))
-            approach.finished.append(node)
-            approach.merges += status == "merged"
-            approach.latest = len(self.finished)
+            self._add_finished(node)
         if status == "merged":
             self.merged.append(node)
             self.trunk = node
 
+    def _add_finished(self, node: Node) -> None:
+        self.finished.append(node)
+        approach = self.approaches.setdefault(node.approach, Approach(node.approach))
+        approach.finished.append(node)
+        approach.latest = len(self.finished)
+        if node.status == "merged":
+            approach.merges += 1
+
     def prune(self, node: Node, reason: str) -> None:
         """Close a node and the untried ideas below it. Running and merged nodes keep their status."""
-        for each in self.subtree(node):
-            if each.status == "pending" or (each is node and each.status == "done" and each.parent):
-                each.reason = reason if each is node else f"{node.id} was pruned"
-                self.move(each, "pruned")
+        is_unmerged_attempt = node.status == "done" and node.parent is not None
+        if node.status == "pending" or is_unmerged_attempt:
+            node.reason = reason
+            self.move(node, "pruned")
+        for descendant in self.subtree(node):
+            if descendant.status == "pending":
+                descendant.reason = f"{node.id} was pruned"
+                self.move(descendant, "pruned")
 
     def gain(self, node: Node) -> float | None:
         """How much the attempt improved on the code that it started from. Positive is better."""
@@ -147,12 +172,13 @@ class Tree:
         path = [node]
         while (parent := path[-1].parent) is not None:
             path.append(self.nodes[parent])
-        return path[::-1]
+        path.reverse()
+        return path
 
     def subtree(self, node: Node) -> Iterator[Node]:
         """The node and its descendants, parents first, without recursion: a chain can be thousands deep."""
         stack = [node]
         while stack:
-            each = stack.pop()
-            yield each
-            stack.extend(self.nodes[child] for child in reversed(each.children))
+            current = stack.pop()
+            yield current
+            stack.extend(self.nodes[child] for child in reversed(current.children))

@@ -17,6 +17,7 @@ from sapwood.search.tree import Tree
 
 __all__ = ["NAMES", "make_policy"]
 
+# To add a policy, subclass `BasePolicy` and list it here. Each is built from (tree, rng, max_depth).
 _BUILT_IN: dict[str, Callable[[Tree, random.Random, int | None], Policy]] = {
     "auto": Auto,
     "htr": Htr,
@@ -43,18 +44,20 @@ def make_policy(
         raise UsageError(f"alpha is a setting of the mcts policy, not of {name!r}. Remove it, or use mcts.")
     if name in _BUILT_IN:
         return _BUILT_IN[name](tree, rng, max_depth)
-    policy = _load(name, tree, rng)
-    return policy if max_depth is None else DepthLimit(policy, max_depth)
+    policy = _load_users_policy(name, tree, rng)
+    if max_depth is None:
+        return policy
+    return DepthLimit(policy, max_depth)
 
 
-def _load(name: str, tree: Tree, rng: random.Random) -> Policy:
-    module, _, attribute = name.partition(":")
-    if not module or not attribute:
+def _load_users_policy(name: str, tree: Tree, rng: random.Random) -> Policy:
+    module_name, _, class_name = name.partition(":")
+    if not module_name or not class_name:
         raise UsageError(f"Unknown policy {name!r}. Use {', '.join(NAMES)}, or package.module:Class.")
     try:
-        found = getattr(importlib.import_module(module), attribute)
-        if inspect.isclass(found) and issubclass(found, Policy):
-            return found(tree, rng)
+        policy_class = getattr(importlib.import_module(module_name), class_name)
+        if inspect.isclass(policy_class) and issubclass(policy_class, Policy):
+            return policy_class(tree, rng)
     except Exception as error:  # A user's module or constructor can raise anything.
         raise UsageError(
             f"Cannot load the policy {name!r}: {type(error).__name__}: {error}. "

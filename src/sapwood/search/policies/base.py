@@ -11,11 +11,14 @@ _JUDGED = frozenset({"done", "merged", "failed"})
 
 
 class BasePolicy(Policy):
+    """A policy with a depth limit. Ending `ask` with `any_move` keeps a run going while anything is left to do."""
+
     def __init__(self, tree: Tree, rng: random.Random, max_depth: int | None = None) -> None:
         super().__init__(tree, rng)
         self.max_depth = max_depth
 
     def can_expand(self, node: Node, outlook: Outlook) -> bool:
+        """Whether the node is open: the coordinator may be asked for children of it now."""
         return (
             not node.exhausted
             and node.status in _JUDGED
@@ -23,10 +26,18 @@ class BasePolicy(Policy):
             and (self.max_depth is None or node.depth < self.max_depth)
         )
 
+    def nearest_expandable(self, node: Node, outlook: Outlook) -> Node | None:
+        """The node itself if it is open, or else its nearest open ancestor."""
+        for candidate in reversed(self.tree.path(node)):
+            if self.can_expand(candidate, outlook):
+                return candidate
+        return None
+
     def any_move(self, outlook: Outlook, count: int, start: Start = "trunk") -> Move | None:
         """The oldest pending node, or else children of any open node. None only if there is neither."""
-        for node_id in self.tree.pending:
-            return Try(node_id, start)
+        if self.tree.pending:
+            oldest = next(iter(self.tree.pending))
+            return Try(oldest, start)
         for node in chain((self.tree.trunk, self.tree.root), reversed(self.tree.finished)):
             if self.can_expand(node, outlook):
                 return Expand(node.id, count)
@@ -45,9 +56,8 @@ class DepthLimit(BasePolicy):
         move = self.inner.ask(outlook)
         if not isinstance(move, Expand):
             return move
-        for node in reversed(self.tree.path(self.tree[move.parent])):
-            if self.can_expand(node, outlook):
-                return Expand(node.id, move.count)
+        if parent := self.nearest_expandable(self.tree[move.parent], outlook):
+            return Expand(parent.id, move.count)
         return self.any_move(outlook, move.count)
 
     def tell(self, node: Node) -> Sequence[Prune]:
