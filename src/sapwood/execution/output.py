@@ -7,39 +7,52 @@ from sapwood.execution.sandbox import Outcome
 from sapwood.task.secrets import Secrets
 
 ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\(.)|\ufeff")
-LINE_END = re.compile(rb"[\r\n]")
+LINE_END = re.compile(r"[\r\n]")
+LINE_END_BYTES = re.compile(rb"[\r\n]")
 JSON_START = re.compile(rb"\s{0,100}\{")
 PIECE_BYTES = 250_000
 # Read on both sides of a cut and then dropped, so that a secret which lies across it is still recognised.
 MARGIN_BYTES = 8_000
 
 
-def plain(output: str) -> str:
-    return ESCAPES.sub("", output)
-
-
 def text_of(output: bytes) -> str:
-    return plain(output.decode(errors="replace"))
+    """Decoded, without colour codes and other terminal escapes."""
+    return ESCAPES.sub("", output.decode(errors="replace"))
 
 
 def lines_of(output: bytes) -> Iterator[str]:
     """Each line, without colour codes. Of a very long one that is not JSON, only the two ends."""
     start = 0
     while start < len(output):
-        limit = start + PIECE_BYTES
-        end = max(output.rfind(b"\n", start, limit), output.rfind(b"\r", start, limit))
-        if end >= 0:
-            yield from filter(None, re.split(r"[\r\n]", text_of(output[start:end])))
+        end = _last_line_end(output, start, start + PIECE_BYTES)
+        if end is None:
+            end = _next_line_end(output, start)
+            yield _single_line(output, start, end)
         else:
-            found = LINE_END.search(output, start)
-            end = found.start() if found else len(output)
-            if end <= limit or JSON_START.match(output, start):
-                yield text_of(output[start:end])
-            else:
-                yield text_of(
-                    output[start : start + PIECE_BYTES // 2] + b" ... " + output[end - PIECE_BYTES // 2 : end]
-                )
+            lines = LINE_END.split(text_of(output[start:end]))
+            yield from filter(None, lines)
         start = end + 1
+
+
+def _last_line_end(output: bytes, start: int, limit: int) -> int | None:
+    end = max(output.rfind(b"\n", start, limit), output.rfind(b"\r", start, limit))
+    if end < 0:
+        return None
+    return end
+
+
+def _next_line_end(output: bytes, start: int) -> int:
+    if found := LINE_END_BYTES.search(output, start):
+        return found.start()
+    return len(output)
+
+
+def _single_line(output: bytes, start: int, end: int) -> str:
+    if end - start <= PIECE_BYTES or JSON_START.match(output, start):
+        return text_of(output[start:end])
+    head = output[start : start + PIECE_BYTES // 2]
+    tail = output[end - PIECE_BYTES // 2 : end]
+    return text_of(head + b" ... " + tail)
 
 
 def excerpt(output: bytes, limit: int, secrets: Secrets) -> str:
@@ -51,12 +64,19 @@ def excerpt(output: bytes, limit: int, secrets: Secrets) -> str:
     head = secrets.redact(text_of(output[: head_bytes + MARGIN_BYTES]))
     tail = secrets.redact(text_of(output[-tail_bytes - MARGIN_BYTES :]))
     # Colour codes can leave little text, and the score at the very end must survive that.
-    head = head[: max(len(head) - MARGIN_BYTES, len(head) // 2)]
-    tail = tail[min(MARGIN_BYTES, len(tail) // 2) :]
-    return f"{head}\n[... about {len(output) - limit:,} characters cut ...]\n{tail}"
+    head_end = max(len(head) - MARGIN_BYTES, len(head) // 2)
+    tail_start = min(MARGIN_BYTES, len(tail) // 2)
+    return f"{head[:head_end]}\n[... about {len(output) - limit:,} characters cut ...]\n{tail[tail_start:]}"
 
 
 def log_of(outcome: Outcome, limit: int, secrets: Secrets) -> str:
     """An excerpt of each stream, one after the other."""
-    parts = [excerpt(stream, limit, secrets) for stream in (outcome.out, outcome.err) if stream]
-    return "".join(part if part.endswith("\n") else f"{part}\n" for part in parts)
+    log = ""
+    for stream in (outcome.out, outcome.err):
+        if not stream:
+            continue
+        part = excerpt(stream, limit, secrets)
+        if not part.endswith("\n"):
+            part += "\n"
+        log += part
+    return log

@@ -11,8 +11,9 @@ from sapwood.task.schema import Task
 class Project:
     repository: Repository
     task: Task
-    # From the repository's root: where commands run, and the task file if it lies inside.
+    # Where commands run, from the repository's root.
     folder: str
+    # From the repository's root too, and None if it lies outside.
     task_file: str | None
 
     def rules(self) -> FileRules:

@@ -14,11 +14,18 @@ from sapwood.errors import OutageError
 from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.execution.scores import ScoreError
 
-VARIABLE, NAME = "SAPWOOD_RESULT", "result.json"
+VARIABLE = "SAPWOOD_RESULT"
+NAME = "result.json"
 MAX_BYTES = 64_000_000
 # From inotify(7). Opens are watched only so that two closes in a row are not merged into one.
-CLOSE_WRITE, OPEN, MOVED_TO, DELETE = 0x8, 0x20, 0x80, 0x200
-EVENT = struct.Struct("iIII")
+IN_CLOSE_WRITE = 0x8
+IN_OPEN = 0x20
+IN_MOVED_TO = 0x80
+IN_DELETE = 0x200
+WATCHED_EVENTS = IN_CLOSE_WRITE | IN_OPEN | IN_MOVED_TO | IN_DELETE
+# The watch, the mask, a cookie, and the size of the padded name that follows.
+EVENT_HEADER = struct.Struct("iIII")
+READ_BYTES = 65536
 # The kernel drops events when its queue is full, so a write could hide behind a flood of others.
 MAX_EVENTS = 1_000
 
@@ -34,33 +41,48 @@ def _queue() -> int:
 
 
 def _read_events() -> None:
+    """Empty the queue into `_events`."""
+    queue = _queue()
+    if queue < 0:
+        return
     with suppress(BlockingIOError):
-        while _queue() >= 0:
-            data, at = os.read(_queue(), 65536), 0
-            while at < len(data):
-                watch, mask, _, size = EVENT.unpack_from(data, at)
-                at += EVENT.size + size
-                _events.get(watch, []).append(data[at - size : at].rstrip(b"\0") == NAME.encode() and not mask & OPEN)
+        while True:
+            _add_events(os.read(queue, READ_BYTES))
+
+
+def _add_events(data: bytes) -> None:
+    offset = 0
+    while offset < len(data):
+        watch, mask, _, name_size = EVENT_HEADER.unpack_from(data, offset)
+        name_start = offset + EVENT_HEADER.size
+        offset = name_start + name_size
+        name = data[name_start:offset].rstrip(b"\0")
+        is_write_to_result = name == NAME.encode() and not mask & IN_OPEN
+        if watch in _events:
+            _events[watch].append(is_write_to_result)
 
 
 class ResultFile:
     def __init__(self, folder: Path) -> None:
         self._path = folder / NAME
+        # None where there is no inotify, and negative where it refused the watch.
         self._watch: int | None = None
         if sys.platform == "linux":
             _read_events()
-            self._watch = _libc.inotify_add_watch(_queue(), bytes(folder), CLOSE_WRITE | OPEN | MOVED_TO | DELETE)
+            self._watch = _libc.inotify_add_watch(_queue(), bytes(folder), WATCHED_EVENTS)
             _events[self._watch] = []
 
     def writes(self) -> int:
-        """So that a result which is overwritten at exit is noticed. Only Linux can tell."""
+        """How often it was written, so that a result which is overwritten at exit is noticed. Only Linux can tell."""
         if self._watch is None:
             return 0
         if self._watch < 0 and os.path.lexists(self._path):
             raise OutageError("SAPWOOD_RESULT can't be watched. Raise the limits under fs.inotify, with sysctl.")
         _read_events()
         events = _events.pop(self._watch, [])
-        return len(events) if len(events) > MAX_EVENTS else sum(events)
+        if len(events) > MAX_EVENTS:
+            return len(events)
+        return events.count(True)
 
     def text(self) -> str | None:
         if not os.path.lexists(self._path):
@@ -76,6 +98,7 @@ class ResultFile:
 
 @contextmanager
 def fresh_result(folder: Path) -> Iterator[ResultFile]:
+    """Watch the folder while one command runs, and empty it afterwards."""
     try:
         yield ResultFile(folder)
     finally:

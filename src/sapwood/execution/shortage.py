@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from sapwood.errors import OutageError
@@ -11,6 +10,7 @@ from sapwood.errors import OutageError
 MIN_FREE_BYTES = 4_000_000
 MIN_FREE_FILES = 20
 MIN_FREE_MEMORY_KB = 100_000
+AVAILABLE_MEMORY = re.compile(r"^MemAvailable:\s+(\d+)", re.MULTILINE)
 
 
 def require_room(folder: Path) -> None:
@@ -26,11 +26,14 @@ def _is_full(place: Path) -> bool:
     disk = os.statvfs(place)
     # Some file systems set no limit on the number of files, and report none at all.
     out_of_files = disk.f_files > 0 and disk.f_favail < MIN_FREE_FILES
-    return out_of_files or disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES
+    free_bytes = disk.f_bavail * disk.f_frsize
+    return out_of_files or free_bytes < MIN_FREE_BYTES
 
 
 def _is_out_of_memory() -> bool:
-    with suppress(OSError):
-        if found := re.search(r"^MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text(), re.MULTILINE):
-            return int(found[1]) < MIN_FREE_MEMORY_KB
-    return False
+    try:
+        memory_info = Path("/proc/meminfo").read_text()
+    except OSError:
+        return False
+    found = AVAILABLE_MEMORY.search(memory_info)
+    return found is not None and int(found[1]) < MIN_FREE_MEMORY_KB
