@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sapwood.execution.workspace.held_files import MAX_COPIED_BYTES
+from sapwood.execution.workspace.holding import MAX_COPIED_BYTES
 from testbed.project import BACKENDS, SECRET, Project, Switch, result_of, set_value, statuses, tried, wait_for
 
 # The score is VALUE plus the number at the start of an ignored file.

@@ -12,7 +12,7 @@ from sapwood.execution.sandbox.paths import within
 from sapwood.execution.scores import Channel
 from sapwood.execution.workspace.checkout import Layout
 from sapwood.execution.workspace.held_files import HeldFiles
-from sapwood.execution.workspace.suspect_code import HiddenPaths
+from sapwood.execution.workspace.hidden_paths import HiddenPaths
 from sapwood.task.files import FileRules
 from sapwood.task.secrets import Secrets
 
