@@ -1,8 +1,8 @@
-"""Holds a checkout's ignored files still for a run, and notices a change to those that can't be held.
+"""A checkout's ignored files, held unchanged for a run. A change to those that can't be held is noticed.
 
-Commands see a still of each ignored folder, made at the start: small and recent files are copies, and the rest are
-hard links. So nothing that is added, deleted or replaced later can show. A linked file can still be written in
-place, and some folders are lent as they are; those are watched.
+Commands see a held copy of each ignored folder, which `holding.py` makes at the start: small and recent files are
+copies, and the rest are hard links. So nothing that is added, deleted or replaced later can show. A linked file can
+still be written in place, and some folders are lent as they are; those are watched.
 """
 
 import stat
@@ -12,68 +12,84 @@ from dataclasses import dataclass, field
 
 from sapwood.errors import OutageError
 from sapwood.execution.threads import in_thread
-from sapwood.execution.workspace.listing import _digest, _Entry, _names_in, _was_written
+from sapwood.execution.workspace.listing import Entry, digest_of, names_in
 from sapwood.task.files import is_junk
 from sapwood.text import list_some
 
+# The most that are held, and the most that are watched.
 MAX_FILES = 200_000
-# Looking for changes takes at most this share of the time, apart from the looks that precede a result.
+# Checking files for changes takes at most this share of the time, apart from the checks that precede a result.
 WATCHING_SHARE = 0.02
 
 
 class ChangedFilesError(OutageError):
     def __init__(self, paths: list[str]) -> None:
         super().__init__(
-            f"Ignored files keep changing under the run, and are too large or too many to "
-            f"hold still: {list_some(paths, 4)}."
-            " Let that end, or move them out of the repository."
+            "Ignored files keep changing under the run, and are too large or too many to "
+            f"hold still: {list_some(paths, 4)}. Let that end, or move them out of the repository."
         )
         self.paths = paths
 
 
+@dataclass(frozen=True, slots=True)
+class _WatchedFolder:
+    entry: Entry
+    names_hash: int
+
+    def has_other_names(self) -> bool:
+        # Its time is quicker to check, but a new cache changes that too.
+        return self.entry.was_written() and hash(names_in(self.entry.source)) != self.names_hash
+
+
 @dataclass
 class HeldFiles:
-    # For each borrowed path: what commands see of it, if that is a still, and a digest of its state at the start.
+    # For each borrowed path that has a held copy: where that lies.
     paths: dict[str, str] = field(default_factory=dict)
+    # For each borrowed path: a digest of its state at the start.
     digests: dict[str, str] = field(default_factory=dict)
-    _files: list[_Entry] = field(default_factory=list)
-    # Each with the names that it held.
-    _folders: list[tuple[_Entry, int]] = field(default_factory=list)
-    _next_look: float = 0.0
-    # Lists again, as it is in the checkout, each path that has a still.
-    listers: dict[str, Callable[[], Iterator[_Entry]]] = field(default_factory=dict)
+    # For each path that has a held copy of its own: lists it again, as it is in the checkout.
+    listers: dict[str, Callable[[], Iterator[Entry]]] = field(default_factory=dict)
+    _watched_files: list[Entry] = field(default_factory=list)
+    _watched_folders: list[_WatchedFolder] = field(default_factory=list)
+    _next_check: float = 0.0
 
     def changed_in_checkout(self) -> list[str]:
-        return [place for place, relist in self.listers.items() if _digest(relist()) != self.digests[place]]
+        """The paths that no longer are what their held copies show."""
+        return [path for path, list_again in self.listers.items() if digest_of(list_again()) != self.digests[path]]
 
-    def watch(self, entry: _Entry) -> None:
-        if is_junk(entry.place):
+    def watch(self, entry: Entry) -> None:
+        if is_junk(entry.path):
             return
         if stat.S_ISDIR(entry.mode):
-            self._folders.append((entry, hash(_names_in(entry.source))))
-        elif len(self._files) < MAX_FILES:
-            self._files.append(entry)
+            self._watched_folders.append(_WatchedFolder(entry, hash(names_in(entry.source))))
+        elif len(self._watched_files) < MAX_FILES:
+            self._watched_files.append(entry)
 
     async def require_no_new_files(self) -> None:
         """A new file may be a hidden one."""
-        if self._folders and (changed := await in_thread(self._changed_folders)):
+        if not self._watched_folders:
+            return
+        if changed := await in_thread(self._changed_folders):
             raise ChangedFilesError(changed)
 
     async def require_unchanged(self, *, now: bool) -> None:
+        """Folders are always checked. Files are checked when their turn has come, or else only if `now`."""
         await self.require_no_new_files()
         began = time.monotonic()
-        if not (now or began >= self._next_look):
+        if not now and began < self._next_check:
             return
-        if self._files and (changed := await in_thread(self._changed_files)):
-            raise ChangedFilesError(changed)
-        self._next_look = began + (time.monotonic() - began) / WATCHING_SHARE
+        if self._watched_files:
+            changed = await in_thread(self._changed_files)
+            if changed:
+                raise ChangedFilesError(changed)
+        seconds = time.monotonic() - began
+        self._next_check = began + seconds / WATCHING_SHARE
 
     def _changed_files(self) -> list[str]:
-        return [entry.place for entry in self._files if _was_written(entry)]
+        return [entry.path for entry in self._watched_files if entry.was_written()]
 
     def _changed_folders(self) -> list[str]:
-        written = ((entry, names) for entry, names in self._folders if _was_written(entry))
-        return [entry.place for entry, names in written if hash(_names_in(entry.source)) != names]
+        return [folder.entry.path for folder in self._watched_folders if folder.has_other_names()]
 
 
 def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

@@ -1,7 +1,7 @@
-"""Paths outside the repository."""
+"""Which paths outside the repository commands may read, and which must be kept from them."""
 
 import os
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from sapwood.errors import UsageError
@@ -13,50 +13,81 @@ from sapwood.execution.workspace.checkout import located, outside
 from sapwood.execution.workspace.untracked import is_environment
 from sapwood.task.files import FileRules, command_words, is_secret
 
-SCRIPTS = (".py", ".sh", ".js", ".mjs", ".rb", ".pl")
-# ELF, and the two kinds of Mach-O.
-COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".rb", ".pl")
+# The first bytes of ELF, and of the two kinds of Mach-O.
+COMPILED_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+OUTSIDE_PREFIXES = ("/", "~/", "../")
 
 
-def _asked_for(project: Project) -> Iterator[Path]:
+@dataclass(frozen=True)
+class NamedFiles:
+    """The files outside the repository that the task's commands name."""
+
+    # Programs and their environments, which every command may read.
+    lent: list[Path]
+    held_out: list[Path]
+
+
+def listed_as_readable(project: Project) -> list[Path]:
+    """What `sandbox.read` lists."""
+    paths = []
     for written in project.task.sandbox.read:
         path = located(project.repository, project.folder, written)
         if not path.exists():
             raise UsageError(f"sandbox.read lists {written!r}, but there is nothing at {path}.")
         # The checkout is seen through workspaces alone, which keep its hidden files out.
         if not path.resolve().is_relative_to(project.repository.root):
-            yield path
+            paths.append(path)
+    return paths
 
 
-def _named_outside(project: Project) -> tuple[list[Path], list[Path]]:
-    """Of the files outside the repository that commands name: what is lent to all, and what is held out."""
+def named_by_commands(project: Project) -> NamedFiles:
+    """Naming a program lends it, and data needs `sandbox.read`."""
+    task = project.task
+    evaluate = task.evaluate
+    agent_commands = [task.coordinator.command, task.executor.command]
+    open_commands = [evaluate.dev, evaluate.check, evaluate.produce, evaluate.setup]
+    named_openly = _files_named_in(project, agent_commands + open_commands)
+    held_out = _files_named_in(project, [evaluate.test, evaluate.final]) - named_openly
 
-    def named_in(*commands: str | None) -> set[Path]:
-        words = (word for each in commands for word in command_words(each or "") if word.startswith(("/", "~/", "../")))
-        paths = (outside(project.repository, project.folder, word) for word in words)
-        return {path for path in paths if path and path.is_file() and not is_secret(path.name)}
-
-    task, evaluate = project.task, project.task.evaluate
-    agents = (task.coordinator.command, task.executor.command)
-    in_the_open = named_in(*agents, evaluate.dev, evaluate.check, evaluate.produce, evaluate.setup)
-    held_out = named_in(evaluate.test, evaluate.final) - in_the_open
-    # Naming a program lends it, and data needs sandbox.read. A held-out script may hold the answers.
-    programs = {path for path in in_the_open if is_program(path, (*COMPILED, b"#!")) or path.suffix in SCRIPTS}
-    programs |= {path for path in held_out if is_program(path, COMPILED)}
-    folders = (path.parent for path in programs if is_environment(path.parent.parent))
-    environments = {Path(part) for folder in folders for part in toolchain(str(folder), set())}
-    return sorted(programs | environments), sorted(held_out - programs)
+    programs = {path for path in named_openly if _is_script_or_program(path)}
+    # A held-out script may hold the answers.
+    programs |= {path for path in held_out if is_program(path, COMPILED_MARKS)}
+    lent = set(programs)
+    for program in programs:
+        bin_folder = program.parent
+        if is_environment(bin_folder.parent):
+            lent.update(Path(part) for part in toolchain(str(bin_folder), set()))
+    return NamedFiles(lent=sorted(lent), held_out=sorted(held_out - programs))
 
 
-def _other_copies(project: Project, rules: FileRules) -> tuple[Path, ...]:
+def _files_named_in(project: Project, commands: list[str | None]) -> set[Path]:
+    files = set()
+    for command in commands:
+        for word in command_words(command or ""):
+            if not word.startswith(OUTSIDE_PREFIXES):
+                continue
+            path = outside(project.repository, project.folder, word)
+            if path and path.is_file() and not is_secret(path.name):
+                files.add(path)
+    return files
+
+
+def _is_script_or_program(path: Path) -> bool:
+    return is_program(path, (*COMPILED_MARKS, b"#!")) or path.suffix in SCRIPT_SUFFIXES
+
+
+def copies_of_hidden_files(project: Project, rules: FileRules) -> tuple[Path, ...]:
     """Where the hidden files or their scores lie outside the checkout, which is sealed anyway."""
-    repository, root = project.repository, project.repository.root
-    listing = repository.text("worktree", "list", "--porcelain").split("\n")
-    worktrees = [Path(line.removeprefix("worktree ")) for line in listing if line.startswith("worktree ")]
-    records = [repository.git_dir, repository.common_dir, (root / ".sapwood").resolve()]
+    repository = project.repository
+    root = repository.root
 
     def hides(file: Path) -> bool:
         return os.path.isfile(root / project.folder / file) and rules.hidden(os.path.join(project.folder, file))
 
-    copies = [path for path in (*worktrees, *originals_of(project.task.goal, hides)) if not root.is_relative_to(path)]
-    return tuple({path for path in records if path.parent != root} | set(filter(Path.exists, copies)))
+    records = (repository.git_dir, repository.common_dir, (root / ".sapwood").resolve())
+    copies = {path for path in records if path.parent != root}
+    for path in (*repository.worktrees(), *originals_of(project.task.goal, hides)):
+        if not root.is_relative_to(path) and path.exists():
+            copies.add(path)
+    return tuple(copies)

@@ -22,6 +22,7 @@ class WorkspaceSettings:
     """What all the workspaces of a run share."""
 
     repository: Repository
+    # The commit that `rules` and `layout` were worked out for.
     baseline: str
     rules: FileRules
     layout: Layout
@@ -35,8 +36,10 @@ class WorkspaceSettings:
 
     def borrowed_at(self, path: str) -> Path:
         """Where the file or folder lies that commands see at this borrowed path."""
-        top = next((top for top in self.held_files.paths if within(path, [top])), None)
-        return Path(self.held_files.paths[top] + path.removeprefix(top)) if top else self.repository.root / path
+        for top, held_copy in self.held_files.paths.items():
+            if within(path, [top]):
+                return Path(held_copy + path.removeprefix(top))
+        return self.repository.root / path
 
     @cached_property
     def editable(self) -> Callable[[str], bool]:
