@@ -4,7 +4,6 @@ import asyncio
 import json
 import math
 import random
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -22,6 +21,8 @@ from pydantic_ai.tools import ToolDefinition
 from sapwood.errors import OutageError
 from sapwood.models.capabilities import Capabilities
 from sapwood.models.conversation import Conversation, Message, context_of, offered, size
+from sapwood.models.conversion import _said, _to_native
+from sapwood.models.faults import REFUSES_TOOLS, TOO_LONG, _unreachable
 from sapwood.models.providers import Endpoint
 from sapwood.models.usage import Account, UsageLog
 from sapwood.search.budget import CHARACTERS_PER_TOKEN, Spend
@@ -33,8 +34,6 @@ CONTEXT_CHARACTERS = 120_000
 REQUEST_SECONDS = 900
 ANTHROPIC_REPLY_TOKENS = 16_000
 RETRIES, RATE_LIMIT_RETRIES, FIRST_CONTACT_RETRIES = 6, 10, 3
-REFUSES_TOOLS = re.compile(r"\btools?\b|tool[_ -](choice|call|use)|function[_ -]call", re.IGNORECASE)
-TOO_LONG = re.compile(r"context.{0,20}(length|size|window)|too (long|many tokens)", re.IGNORECASE)
 
 
 class NoToolsError(Exception):
@@ -239,36 +238,3 @@ class Client:
             fields["native"] = redact(native.ModelMessagesTypeAdapter.dump_json([response]).decode())
         given = [offered(tool.name, tool.description, tool.parameters_json_schema) for tool in tools]
         return conversation.reply(redact(response.text or ""), given, **fields)
-
-
-def _said(response: native.ModelResponse) -> str:
-    return (response.text or "") + "".join(call.args_as_json_str() for call in response.tool_calls)
-
-
-def _unreachable(error: Exception) -> bool:
-    return isinstance(error, faults.ModelConnectionError) and error.phase in ("pool", "connect")
-
-
-def _to_native(context: list[Message]) -> list[native.ModelMessage]:
-    messages: list[native.ModelMessage] = []
-    names: dict[str, str] = {}
-    for message in context:
-        role, content = message["role"], message["content"]
-        if role == "assistant":
-            calls = [(call["id"], call["function"]) for call in message.get("tool_calls", ())]
-            names |= {call_id: call["name"] for call_id, call in calls}
-            parts: list[native.ModelResponsePart] = [native.TextPart(content or "(empty)")] * bool(content or not calls)
-            parts += [native.ToolCallPart(call["name"], call["arguments"], call_id) for call_id, call in calls]
-            kept = message.get("native")
-            messages += native.ModelMessagesTypeAdapter.validate_json(kept) if kept else [native.ModelResponse(parts)]
-            continue
-        part: native.ModelRequestPart
-        if role == "tool":
-            part = native.ToolReturnPart(names[message["tool_call_id"]], content, message["tool_call_id"])
-        else:
-            part = native.SystemPromptPart(content) if role == "system" else native.UserPromptPart(content)
-        if messages and isinstance(last := messages[-1], native.ModelRequest):
-            last.parts = [*last.parts, part]
-        else:
-            messages.append(native.ModelRequest([part]))
-    return messages

@@ -10,7 +10,11 @@ from collections.abc import Mapping
 from sapwood.agents.coding.programs import Program
 from sapwood.agents.coding.upstream import Upstream
 from sapwood.agents.interfaces import AgentWorkspace, CommandOutput
-from sapwood.models.relay.server import HttpReply, HttpRequest, ModelRelay
+from sapwood.models.relay.messages import (
+    HttpReply,
+    HttpRequest,
+)
+from sapwood.models.relay.server import ModelRelay
 from sapwood.models.tools import Tool, answer
 
 CALL_TOOL = """import http.client, os, sys

@@ -6,10 +6,16 @@ from collections import Counter
 from collections.abc import Callable
 
 from sapwood.agents.coding.programs import Program
-from sapwood.agents.coding.wire import Recorder
+from sapwood.agents.coding.recorder import Recorder
 from sapwood.errors import OutageError, UsageError
 from sapwood.models.prices import Prices
-from sapwood.models.relay.server import UNANSWERED, HttpReply, HttpRequest, new_client, post, refuse_hosted_tools
+from sapwood.models.relay.forwarding import new_client, post
+from sapwood.models.relay.hosted_tools import refuse_hosted_tools
+from sapwood.models.relay.messages import (
+    UNANSWERED,
+    HttpReply,
+    HttpRequest,
+)
 from sapwood.models.usage import Account, UsageLog
 from sapwood.search.budget import Spend
 from sapwood.task.secrets import Secrets

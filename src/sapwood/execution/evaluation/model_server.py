@@ -11,16 +11,15 @@ from typing import Any
 from sapwood.errors import OutageError, UsageError
 from sapwood.execution.evaluation.reading import Admit, Charge
 from sapwood.execution.sandbox import Outcome
-from sapwood.models.relay.server import (
+from sapwood.models.relay.forwarding import new_client, post
+from sapwood.models.relay.hosted_tools import refuse_hosted_tools
+from sapwood.models.relay.messages import (
     UNREACHED,
     HttpReply,
     HttpRequest,
     Json,
-    ModelRelay,
-    new_client,
-    post,
-    refuse_hosted_tools,
 )
+from sapwood.models.relay.server import ModelRelay
 from sapwood.search.budget import Spend, tokens_in
 from sapwood.task.schema import Server
 

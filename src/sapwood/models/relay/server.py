@@ -1,81 +1,23 @@
 """A stand-in for a model's server on 127.0.0.1. Sandboxed commands call it with a dummy key, never the real one."""
 
 import asyncio
-import json
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
-from dataclasses import dataclass, field
 from secrets import compare_digest, token_hex
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import h11
 import httpx2
 
-from sapwood.text import one_line
+from sapwood.models.relay.messages import (
+    HttpReply,
+    HttpRequest,
+    _passed_on,
+)
 
 T = TypeVar("T")
-Json = dict[str, Any]
 MAX_REQUEST_BYTES = 64 * 10**6
-RETRIES, LONGEST_PAUSE, SILENT_SECONDS = 6, 300, 900
-# No status of HTTP's own: the server gave no answer, or the request never reached it.
-UNANSWERED, UNREACHED = 598, 599
-# Any other kind of tool runs at the provider, and could reach the web from there.
-OWN_TOOLS = {"custom", "function", "namespace", "tool_search", "local_shell", "apply_patch"}
-NOT_PASSED_ON = """host connection keep-alive content-length transfer-encoding content-encoding accept-encoding
-    expect authorization x-api-key set-cookie"""
-
-
-@dataclass(frozen=True)
-class HttpRequest:
-    target: str
-    headers: dict[str, str]
-    body: bytes
-    # Whether the caller has stopped waiting.
-    abandoned: Callable[[], bool]
-
-    @property
-    def path(self) -> str:
-        return self.target.partition("?")[0]
-
-
-@dataclass(frozen=True)
-class HttpReply:
-    status: int
-    body: bytes = b""
-    headers: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, status: int, content: Json) -> Self:
-        return cls(status, json.dumps(content).encode(), {"content-type": "application/json"})
-
-    @classmethod
-    def refusal(cls, status: int, message: str) -> Self:
-        return cls.of(status, {"error": {"message": message}})
-
-    def events(self) -> list[Json]:
-        """A success's server-sent events, or its one object if it was not streamed."""
-        streamed = [each[5:] for each in self.body.splitlines() if each.startswith(b"data:")]
-        events = []
-        for text in streamed or [self.body]:
-            with suppress(ValueError):
-                events.append(json.loads(text))
-        return [event for event in events if isinstance(event, dict) and self.status == 200]
-
-    def without(self, key: str) -> "HttpReply":
-        """A refusal may quote the key."""
-        return HttpReply(self.status, self.body.replace(key.encode(), b"[secret]"), self.headers) if key else self
-
-    def pause(self, failures: int) -> int | None:
-        """The seconds to wait before trying this failed request again, or None if that is no use."""
-        asked = self.headers.get("retry-after", "")
-        seconds = int(asked) if asked.isdecimal() else 1 << failures
-        passing = self.status in (200, 408, 409, 429, 500) or self.status > 501
-        return seconds if passing and failures < RETRIES and seconds <= LONGEST_PAUSE else None
-
-    def __str__(self) -> str:
-        text = one_line(self.body.decode(errors="replace")[-400:], 400)
-        return text if self.status in (UNANSWERED, UNREACHED) else f"HTTP {self.status}: {text}"
 
 
 class ModelRelay:
@@ -161,35 +103,3 @@ async def serving(
             for call in calls:
                 call.cancel()
             await asyncio.gather(*calls, return_exceptions=True)
-
-
-def new_client() -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(timeout=httpx2.Timeout(SILENT_SECONDS, connect=30))
-
-
-async def post(client: httpx2.AsyncClient, url: str, headers: dict[str, str], body: bytes) -> HttpReply:
-    try:
-        response = await client.post(url, content=body, headers=headers)
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        arrived = isinstance(error, httpx2.ReadError | httpx2.ReadTimeout | httpx2.RemoteProtocolError)
-        return HttpReply(UNANSWERED if arrived else UNREACHED, f"no answer from {url}: {error!r}".encode())
-    return HttpReply(response.status_code, response.content, _passed_on(response.headers))
-
-
-def refuse_hosted_tools(request: Json) -> None:
-    if hosted := set(_tool_kinds(request)) - OWN_TOOLS:
-        raise ValueError(f"tools that run at the provider are not allowed: {', '.join(sorted(hosted))}")
-
-
-def _tool_kinds(node: Any, *, listed: bool = False) -> Iterator[str]:
-    """The type of each tool or server that a request offers, at any depth."""
-    if isinstance(node, dict):
-        if listed:
-            yield str(node.get("type") or "custom")
-        for name in ("tools", "mcp_servers", "input"):
-            for each in node[name] if isinstance(node.get(name), list) else ():
-                yield from _tool_kinds(each, listed=name != "input")
-
-
-def _passed_on(headers: httpx2.Headers) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if name not in NOT_PASSED_ON.split() and value.isascii()}
