@@ -6,25 +6,37 @@ from typing import Any
 
 
 class Chat:
+    """To encode a conversation, `quote` each message, `render` them all, and take the `tokens` of that."""
+
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
-        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, special)))
-        self._cut = uuid.uuid4().hex
+        control_tokens = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._control_token = re.compile("|".join(re.escape(token) for token in control_tokens))
+        # Marks a place that no token may span. No real text holds it.
+        self._separator = uuid.uuid4().hex
 
     def quote(self, text: str) -> str:
         """A control token that a message merely quotes is cut in two, so that it stays text."""
-        return self._special.sub(lambda found: found[0][:1] + self._cut + found[0][1:], text)
+        return self._control_token.sub(self._cut_in_two, text)
 
     def render(self, turns: list[dict[str, Any]], tools: list[Any] | None = None, *, prompt: bool = True) -> str:
-        settings = {"tokenize": False, "add_generation_prompt": prompt, "enable_thinking": False}
-        return str(self.tokenizer.apply_chat_template(turns, tools=tools or None, **settings))
+        """The turns in the model's chat template. With `prompt`, the text ends by opening the model's reply."""
+        text = self.tokenizer.apply_chat_template(
+            turns, tools=tools or None, tokenize=False, add_generation_prompt=prompt, enable_thinking=False
+        )
+        return str(text)
 
     def tokens(self, text: str) -> list[tuple[int, int]]:
         """Each token, with where in the text it ends."""
-        found, start = [], 0
-        for piece in text.split(self._cut):
-            read = self.tokenizer(piece, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-            found += [(token, start + end) for token, (_, end) in zip(read.input_ids, read.offset_mapping, strict=True)]
-            start += len(piece) + len(self._cut)
-        return found
+        tokens = []
+        piece_start = 0
+        for piece in text.split(self._separator):
+            encoded = self.tokenizer(piece, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            for token, (_, end) in zip(encoded.input_ids, encoded.offset_mapping, strict=True):
+                tokens.append((token, piece_start + end))
+            piece_start += len(piece) + len(self._separator)
+        return tokens
+
+    def _cut_in_two(self, found: re.Match[str]) -> str:
+        token = found[0]
+        return token[:1] + self._separator + token[1:]

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_TEMPERATURE = 0.7
+# The packages of the `local` extra.
 EXTRA = ("torch", "transformers", "llguidance", "peft")
+ROLES: dict[type, str] = {SystemPromptPart: "system", UserPromptPart: "user", TextPart: "assistant"}
 
 # One request at a time, since each one takes every core or the whole GPU.
 _WORKER = ThreadPoolExecutor(1, thread_name_prefix="sapwood-local")
@@ -37,13 +39,16 @@ _WORKER = ThreadPoolExecutor(1, thread_name_prefix="sapwood-local")
 
 def local_model(name: str, seed: int) -> Model:
     """Load a hub model, a model's folder or a PEFT adapter's folder. Its weights are loaded only once."""
-    if missing := [package for package in EXTRA if importlib.util.find_spec(package) is None]:
+    missing = [package for package in EXTRA if importlib.util.find_spec(package) is None]
+    if missing:
         raise UsageError(
             f"A local model needs packages that are not installed ({', '.join(missing)}). "
             'In Sapwood\'s folder, run `pip install ".[local]"` or `make install EXTRAS=local`.'
         )
-    # The first is read on import. The second keeps transformers from asking the hub to convert a model.
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+    # This is read on import.
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    # This keeps transformers from asking the hub to convert a model.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     from sapwood.models.local.runtime import load
 
     return LocalModel(name, load(name), seed)
@@ -53,7 +58,9 @@ class _ClosedObjects(JsonSchemaTransformer):
     """Where a schema allows further keys, a small model makes them up until it is cut off."""
 
     def transform(self, schema: dict[str, Any]) -> dict[str, Any]:
-        return {"additionalProperties": False, **schema} if "properties" in schema else schema
+        if "properties" not in schema:
+            return schema
+        return {"additionalProperties": False, **schema}
 
 
 class LocalModel(Model):
@@ -66,7 +73,8 @@ class LocalModel(Model):
             context_window=runtime.context,
         )
         super().__init__(profile=profile)
-        self._name, self._runtime = name, runtime
+        self._name = name
+        self._runtime = runtime
         # A prompt that is sent again gets another sample.
         self._seeds = (f"{seed}/{number}" for number in itertools.count())
 
@@ -85,13 +93,17 @@ class LocalModel(Model):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         settings, parameters = self.prepare_request(model_settings, model_request_parameters)
-        instructions = InstructionPart.join(self._get_instruction_parts(messages, parameters) or [])
-        output = parameters.output_object if parameters.output_mode == "native" else None
+        instruction_parts = self._get_instruction_parts(messages, parameters) or []
+        chat = _chat(InstructionPart.join(instruction_parts), messages)
+        schema = None
+        if parameters.output_mode == "native" and parameters.output_object:
+            schema = parameters.output_object.json_schema
         stop = threading.Event()
-        job = (_chat(instructions, messages), settings or {}, output.json_schema if output else None)
         try:
-            return await asyncio.wrap_future(_WORKER.submit(self._respond, *job, next(self._seeds), stop))
+            job = _WORKER.submit(self._respond, chat, settings or {}, schema, next(self._seeds), stop)
+            return await asyncio.wrap_future(job)
         finally:
+            # A thread can't be cancelled, so it is asked to stop.
             stop.set()
 
     def _respond(
@@ -127,12 +139,17 @@ class LocalModel(Model):
 
 def _chat(instructions: str | None, messages: list[ModelMessage]) -> list[dict[str, str]]:
     """Neighbouring parts of one role become one turn, since many chat templates insist on alternation."""
-    roles: dict[type, str] = {SystemPromptPart: "system", UserPromptPart: "user", TextPart: "assistant"}
-    texts = [("system", instructions)] if instructions else []
-    for part in (part for message in messages for part in message.parts):
-        content = getattr(part, "content", None)
-        if type(part) not in roles or not isinstance(content, str):
-            raise ValueError(f"A local model takes plain text only, which this {type(part).__name__} is not.")
-        texts.append((roles[type(part)], content))
-    turns = itertools.groupby(texts, key=lambda each: each[0])
-    return [{"role": role, "content": "\n\n".join(text for _, text in turn)} for role, turn in turns]
+    turns: list[dict[str, str]] = []
+    if instructions:
+        turns.append({"role": "system", "content": instructions})
+    for message in messages:
+        for part in message.parts:
+            role = ROLES.get(type(part))
+            content = getattr(part, "content", None)
+            if role is None or not isinstance(content, str):
+                raise ValueError(f"A local model takes plain text only, which this {type(part).__name__} is not.")
+            if turns and turns[-1]["role"] == role:
+                turns[-1]["content"] += f"\n\n{content}"
+            else:
+                turns.append({"role": role, "content": content})
+    return turns

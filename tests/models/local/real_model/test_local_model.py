@@ -191,7 +191,7 @@ def test_code_that_comes_with_a_model_is_not_run(tmp_path):
 
 def test_loading_prints_nothing_and_turns_telemetry_off():
     code = (
-        f"from sapwood.agents.local import local_model; local_model({SMALL!r}, 0)\n"
+        f"from sapwood.models.local import local_model; local_model({SMALL!r}, 0)\n"
         "from huggingface_hub import constants; assert constants.HF_HUB_DISABLE_TELEMETRY"
     )
     env = {name: value for name, value in os.environ.items() if name != "HF_HUB_DISABLE_TELEMETRY"}
