@@ -38,12 +38,17 @@ class ChatModel(OpenAIChatModel):
     ) -> ModelResponse:
         history = [_with_reasoning_in_tags(message) for message in messages]
         response = await super().request(history, model_settings, model_request_parameters)
-        return replace(response, parts=[piece for part in response.parts for piece in _split(part)])
+        parts: list[ModelResponsePart] = []
+        for part in response.parts:
+            parts.extend(_split_off_reasoning(part))
+        return replace(response, parts=parts)
 
 
-def _split(part: ModelResponsePart) -> list[ModelResponsePart]:
-    found = LEADING_REASONING.fullmatch(part.content) if isinstance(part, TextPart) else None
-    if not found or _may_go_on(found):
+def _split_off_reasoning(part: ModelResponsePart) -> list[ModelResponsePart]:
+    if not isinstance(part, TextPart):
+        return [part]
+    found = LEADING_REASONING.fullmatch(part.content)
+    if not found or _reasoning_may_go_on(found):
         return [part]
     parts: list[ModelResponsePart] = [ThinkingPart(found["reasoning"], id=IN_TEXT)]
     if found["answer"]:
@@ -51,12 +56,16 @@ def _split(part: ModelResponsePart) -> list[ModelResponsePart]:
     return parts
 
 
-def _may_go_on(found: re.Match[str]) -> bool:
+def _reasoning_may_go_on(found: re.Match[str]) -> bool:
     """Whether the first closing tag may be part of a draft. Then the text stays whole, for its reader to judge."""
     if is_quoted(found.string, *found.span("closing")):
         return True
     fences = len(FENCE.findall(found["reasoning"]))
-    return fences % 2 == 1 or (fences > 0 and "</think>" in found["answer"])
+    is_inside_code_block = fences % 2 == 1
+    if is_inside_code_block:
+        return True
+    closes_again = "</think>" in found["answer"]
+    return fences > 0 and closes_again
 
 
 def _with_reasoning_in_tags(message: ModelMessage) -> ModelMessage:

@@ -1,10 +1,10 @@
-"""The books of conversations that belong to no run."""
+"""A usage log for conversations that belong to no run."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from sapwood.models.allowance import RESOURCES, Allowance, Ticket
+from sapwood.models.allowance import RESOURCES, Allowance, Amounts, Ticket
 from sapwood.models.capabilities import Capabilities
 from sapwood.models.errors import BudgetSpentError
 from sapwood.models.usage import Quote
@@ -14,12 +14,15 @@ ROLE = "assistant"
 
 
 class MemoryUsageLog:
+    """Both a `UsageLog` and its one `Account`. It counts and limits what is spent, and keeps no transcript."""
+
     def __init__(self, note: Callable[[str], None], limits: Limits | None = None) -> None:
         self._capabilities: dict[str, Capabilities] = {}
         self.ledger = Ledger(limits or Limits())
         self._note = note
+        # A reservation is an index into this list.
         self._reserved: list[Spend] = []
-        self._allowance = Allowance(lambda _: {name: self.ledger.left(name) for name in RESOURCES}, workers=1)
+        self._allowance = Allowance(self._left, workers=1)
 
     def open(self, role: str, node: str, name: str | None = None) -> "MemoryUsageLog":
         return self
@@ -53,6 +56,9 @@ class MemoryUsageLog:
         return len(self._reserved) - 1
 
     def settle(self, reservation: int, actual: Spend) -> None:
-        self.ledger.total.add(self._reserved[reservation], -1)
+        self.ledger.total.add(self._reserved[reservation], sign=-1)
         self.ledger.total.add(actual)
         self._allowance.observe(ROLE, actual)
+
+    def _left(self, role: str) -> Amounts:
+        return {name: self.ledger.left(name) for name in RESOURCES}

@@ -20,13 +20,13 @@ def test_a_cache_write_at_anthropic_costs_by_how_long_it_is_kept(kept, premium):
 def test_a_cache_write_at_openai_costs_more_than_plain_input():
     usage = {"input_tokens": 1000, "output_tokens": 0, "input_tokens_details": {"cache_write_tokens": 1000}}
     answer = Responses().answer([{"type": "response.completed", "response": {"usage": usage}}])
-    tariff = Prices(None, "openai", "gpt-5.6")
-    assert tariff.spend(answer.usage).usd == pytest.approx(1.25 * tariff.dollars(1000, 0))
+    prices = Prices(None, "openai", "gpt-5.6")
+    assert prices.spend(answer.usage).usd == pytest.approx(1.25 * prices.dollars(1000, 0))
 
 
 def test_usage_that_does_not_add_up_is_still_priced():
-    tariff = Prices(None, "openai", "gpt-5")
-    assert tariff.spend(RequestUsage(input_tokens=10, cache_read_tokens=100)).usd == tariff.dollars(10, 0) > 0
+    prices = Prices(None, "openai", "gpt-5")
+    assert prices.spend(RequestUsage(input_tokens=10, cache_read_tokens=100)).usd == prices.dollars(10, 0) > 0
 
 
 @pytest.mark.parametrize("cut_off", [False, True])
