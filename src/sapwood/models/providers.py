@@ -11,33 +11,50 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from sapwood.errors import OutageError, UsageError
+from sapwood.models.keys import require_well_formed
 from sapwood.models.prices import Prices
 from sapwood.task.load import PROVIDERS
 from sapwood.task.schema import Price, Role
 from sapwood.task.secrets import Secrets, is_subscription_token
 
-KEYS = {
+# Where each provider's key may be, in order of precedence.
+KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY",),
     "openai": ("OPENAI_API_KEY",),
     "google": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
 }
-URLS = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL", "google": "GOOGLE_GEMINI_BASE_URL"}
-SERVER_KEY = "SAPWOOD_API_KEY"
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+URL_VARIABLES = {
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "openai": "OPENAI_BASE_URL",
+    "google": "GOOGLE_GEMINI_BASE_URL",
+}
+# For an OpenAI-compatible server.
+SERVER_KEY_VARIABLE = "SAPWOOD_API_KEY"
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+# The providers' clients insist on a key, also for a server that needs none.
+PLACEHOLDER_KEY = "none"
+GREETING_TOKENS = 16
+GREETING_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A model that is ready to be asked."""
+
     model: Model
+    # The user's settings for it.
+    role: Role
     label: str
     # One of PROVIDERS, or empty for an OpenAI-compatible server.
     provider: str
+    # The environment variable that holds its key.
     key_name: str
     on_this_machine: bool
     prices: Prices
 
     async def greet(self, secrets: Secrets) -> None:
-        settings = ModelSettings(max_tokens=16, max_retries=0, request_timeout=120)
+        """Send a few tokens, to prove the address, the key and the model's name."""
+        settings = ModelSettings(max_tokens=GREETING_TOKENS, max_retries=0, request_timeout=GREETING_SECONDS)
         try:
             await model_request(self.model, [ModelRequest.user_text_prompt("Say OK.")], model_settings=settings)
         except (AgentRunError, UserError) as error:
@@ -48,62 +65,122 @@ class Endpoint:
 
 
 def connect(role: Role, seed: int) -> Endpoint:
+    """The endpoint of a role that names a model. `seed` is for a local model's sampling."""
     assert role.model
-    provider, _, name = role.model.partition(":")
+    provider, name = _provider_and_name(role.model, role.base_url)
     if provider == "local":
-        from sapwood.models.local import DEFAULT_MODEL, local_model
-
-        prices = Prices(role.price or Price(input=0, output=0), "", name)
-        return Endpoint(local_model(name or DEFAULT_MODEL, seed), role.model, provider, "", True, prices)
-    if provider not in PROVIDERS and role.base_url:
-        provider, name = "", role.model
-    elif provider not in PROVIDERS or not name:
-        raise UsageError(
-            f"Write the model as anthropic:NAME, openai:NAME, google:NAME or local, not {role.model!r}. "
-            "A bare name needs base_url (--base-url): the address of an OpenAI-compatible server."
+        return Endpoint(
+            model=_local_model(name, seed),
+            role=role,
+            label=role.model,
+            provider=provider,
+            key_name="",
+            on_this_machine=True,
+            prices=Prices(role.price or Price(input=0, output=0), "", name),
         )
-    url = role.base_url or os.environ.get(URLS[provider])
-    nearby = urlsplit(url or "").hostname in LOOPBACK
-    # OpenAI's key is not sent to someone else's server unless the user asks for that.
-    names = (role.key_env,) if role.key_env else KEYS.get(provider) or (SERVER_KEY, *KEYS["openai"] * nearby)
-    key_name = next((each for each in names if os.environ.get(each, "").strip()), names[0])
-    key = os.environ.get(key_name, "").strip()
-    if not key and (role.key_env or not url):
+    url = role.base_url or os.environ.get(URL_VARIABLES[provider])
+    on_this_machine = urlsplit(url or "").hostname in LOOPBACK_HOSTS
+    key_name = _key_variable(role, provider, on_this_machine=on_this_machine)
+    key = _read_key(role, key_name, url) or PLACEHOLDER_KEY
+    if provider == "anthropic":
+        model = _anthropic_model(name, url, key)
+    elif provider == "google":
+        model = _google_model(name, url, key)
+    else:
+        may_be_ollama = on_this_machine and not provider
+        model = _openai_model(name, url, key, may_be_ollama=may_be_ollama)
+    return Endpoint(
+        model=model,
+        role=role,
+        label=role.model,
+        provider=provider,
+        key_name=key_name,
+        on_this_machine=on_this_machine,
+        prices=Prices(role.price, provider, name),
+    )
+
+
+def _provider_and_name(model: str, base_url: str | None) -> tuple[str, str]:
+    """The provider is empty for an OpenAI-compatible server, whose models' names may hold a colon."""
+    provider, _, name = model.partition(":")
+    if provider == "local":
+        return provider, name
+    if provider in PROVIDERS and name:
+        return provider, name
+    if provider not in PROVIDERS and base_url:
+        return "", model
+    raise UsageError(
+        f"Write the model as anthropic:NAME, openai:NAME, google:NAME or local, not {model!r}. "
+        "A bare name needs base_url (--base-url): the address of an OpenAI-compatible server."
+    )
+
+
+def _key_variable(role: Role, provider: str, *, on_this_machine: bool) -> str:
+    """The first variable that holds a key, or else the one that should."""
+    if role.key_env:
+        return role.key_env
+    if provider in KEY_VARIABLES:
+        candidates = KEY_VARIABLES[provider]
+    elif on_this_machine:
+        candidates = (SERVER_KEY_VARIABLE, *KEY_VARIABLES["openai"])
+    else:
+        # OpenAI's key is not sent to someone else's server unless the user asks for that.
+        candidates = (SERVER_KEY_VARIABLE,)
+    for variable in candidates:
+        if os.environ.get(variable, "").strip():
+            return variable
+    return candidates[0]
+
+
+def _read_key(role: Role, variable: str, url: str | None) -> str:
+    """Empty if there is none, and the server may not need one."""
+    key = os.environ.get(variable, "").strip()
+    needs_key = bool(role.key_env) or not url
+    if needs_key and not key:
         raise UsageError(
-            f"{role.model} needs an API key, and {key_name} is not set. "
+            f"{role.model} needs an API key, and {variable} is not set. "
             "Set it, or use `--model local` or `--agent tune`, which need none."
         )
-    if not (key.isascii() and key.isprintable()):
-        raise UsageError(f"{key_name} holds a character that no API key has. Copy the key again.")
+    require_well_formed(key, variable)
     if is_subscription_token(key):
-        raise UsageError(f"{key_name} holds a subscription's token, which Sapwood may not pass on. Use an API key.")
-    model = _model(provider, name, url, key or "none", nearby=nearby)
-    return Endpoint(model, role.model, provider, key_name, nearby, Prices(role.price, provider, name))
+        raise UsageError(f"{variable} holds a subscription's token, which Sapwood may not pass on. Use an API key.")
+    return key
 
 
-def _model(provider: str, name: str, url: str | None, key: str, *, nearby: bool) -> Model:
-    if provider == "anthropic":
-        from pydantic_ai.models.anthropic import AnthropicModel
-        from pydantic_ai.providers.anthropic import AnthropicProvider
+def _local_model(name: str, seed: int) -> Model:
+    from sapwood.models.local import DEFAULT_MODEL, local_model
 
+    return local_model(name or DEFAULT_MODEL, seed)
+
+
+def _anthropic_model(name: str, url: str | None, key: str) -> Model:
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    if url:
         # Its client adds /v1 itself.
-        url = url and url.rstrip("/").removesuffix("/v1")
-        return AnthropicModel(name, provider=AnthropicProvider(api_key=key, base_url=url))
-    if provider == "google":
-        from pydantic_ai.models.google import GoogleModel
-        from pydantic_ai.providers.google import GoogleProvider
+        url = url.rstrip("/").removesuffix("/v1")
+    return AnthropicModel(name, provider=AnthropicProvider(api_key=key, base_url=url))
 
-        return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=url))
+
+def _google_model(name: str, url: str | None, key: str) -> Model:
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=url))
+
+
+def _openai_model(name: str, url: str | None, key: str, *, may_be_ollama: bool) -> Model:
     from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
     from sapwood.models.chat_model import ChatModel
 
-    openai = OpenAIProvider(api_key=key, base_url=url)
+    provider = OpenAIProvider(api_key=key, base_url=url)
     if not url:
         # Only this API keeps a model's reasoning between tool calls. By default it stores each request for a month.
-        return OpenAIResponsesModel(name, provider=openai, settings=OpenAIResponsesModelSettings(openai_store=False))
+        return OpenAIResponsesModel(name, provider=provider, settings=OpenAIResponsesModelSettings(openai_store=False))
     # Ollama ignores OpenAI's newer name for max_tokens.
-    profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=bool(provider) or not nearby)
-    return ChatModel(name, openai, profile)
+    profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=not may_be_ollama)
+    return ChatModel(name, provider, profile)

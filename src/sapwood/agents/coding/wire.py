@@ -1,142 +1,197 @@
 """Read the transcript and the usage from what passes between a program and its provider."""
 
 import json
-import typing
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from genai_prices import Usage, extract_usage
 
-from sapwood.models.conversation import Message
-from sapwood.models.relay.messages import (
-    Json,
-)
+from sapwood.models.conversation import Message, tool_call
+from sapwood.models.relay.messages import Json
+from sapwood.models.relay.usage import anthropic_usage, openai_usage
 
 NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
-LEAST_THINKING = 1_024
+# The smallest budget for thinking that Anthropic's API takes.
+LEAST_THINKING_TOKENS = 1_024
 
 
 @dataclass
 class Answer:
+    """The provider's reply to one request."""
+
     # Whether the provider finished it.
     whole: bool = False
+    # Whether the model was stopped before it was done, as at the limit on its reply.
     cut_off: bool = False
     text: str = ""
     calls: list[Message] = field(default_factory=list)
     usage: Usage | None = None
 
-    def call(self, call_id: str, name: str, arguments: str) -> None:
-        self.calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
+    @property
+    def output_tokens(self) -> int:
+        if self.usage is None:
+            return 0
+        return int(self.usage.output_tokens or 0)
 
 
-class Protocol(typing.Protocol):
-    def told(self, request: Json) -> Iterator[Message]:
-        """What a request tells the model, without the model's own earlier turns."""
+class Api(Protocol):
+    """The format of one provider's requests and replies. A program that speaks another needs one more of these."""
 
-    def answer(self, events: list[Json]) -> Answer: ...
+    def inputs(self, request: Json) -> list[Message]:
+        """What a request tells the model, without the model's own earlier turns. The system text comes first."""
 
-    def reply_limit(self, request: Json) -> int | None: ...
+    def answer(self, events: list[Json]) -> Answer:
+        """Put a reply together from its events. A failed reply has none."""
 
-    def limited(self, request: Json, tokens: int) -> Json:
+    def reply_limit(self, request: Json) -> int | None:
+        """The request's own limit on its reply, in tokens."""
+
+    def with_reply_limit(self, request: Json, tokens: int) -> Json:
         """The request, with a lower limit on its reply."""
 
 
 class Messages:
-    """Anthropic's."""
+    """Anthropic's Messages API."""
 
-    def reply_limit(self, request: Json) -> int | None:
-        return _count(request.get("max_tokens"))
-
-    def limited(self, request: Json, tokens: int) -> Json:
-        thinking = request.get("thinking")
-        if not (isinstance(thinking, dict) and _count(thinking.get("budget_tokens"))):
-            return request | {"max_tokens": tokens}
-        # The API wants a budget for thinking of at least 1,024 tokens, and below the limit.
-        budget = max(LEAST_THINKING, min(thinking["budget_tokens"], tokens - 1))
-        return request | {"max_tokens": max(tokens, budget + 1), "thinking": thinking | {"budget_tokens": budget}}
-
-    def told(self, request: Json) -> Iterator[Message]:
-        yield {"role": "system", "content": _text(request.get("system"))}
+    def inputs(self, request: Json) -> list[Message]:
+        inputs: list[Message] = [{"role": "system", "content": _text(request.get("system"))}]
         for message in request["messages"]:
             if message["role"] == "assistant":
                 continue
-            blocks = _blocks(message["content"])
-            for result in (block for block in blocks if block["type"] == "tool_result"):
-                yield {"role": "tool", "content": _text(result.get("content")), "tool_call_id": result["tool_use_id"]}
-            if text := _text([block for block in blocks if block["type"] != "tool_result"]):
-                yield {"role": "user", "content": text}
+            other_blocks = []
+            for block in _blocks(message["content"]):
+                if block["type"] == "tool_result":
+                    inputs.append(_tool_result(block.get("content"), block["tool_use_id"]))
+                else:
+                    other_blocks.append(block)
+            if text := _text(other_blocks):
+                inputs.append({"role": "user", "content": text})
+        return inputs
 
     def answer(self, events: list[Json]) -> Answer:
         answer = Answer()
-        counts: Json = {}
+        for event in events:
+            if event.get("type") in ("message", "message_stop"):
+                answer.whole = True
+            message = event.get("message", event)
+            delta = event.get("delta", {})
+            if "max_tokens" in (message.get("stop_reason"), delta.get("stop_reason")):
+                answer.cut_off = True
+        blocks = self._content_blocks(events)
+        answer.text = _text([block for block in blocks if block["type"] == "text"])
+        for block in blocks:
+            if block["type"] == "tool_use":
+                arguments = block.get("partial_json") or json.dumps(block["input"])
+                answer.calls.append(tool_call(block["id"], block["name"], arguments))
+        answer.usage = _usage(anthropic_usage(events), "anthropic", "default")
+        return answer
+
+    def reply_limit(self, request: Json) -> int | None:
+        return _positive_integer(request.get("max_tokens"))
+
+    def with_reply_limit(self, request: Json, tokens: int) -> Json:
+        thinking = request.get("thinking")
+        if not isinstance(thinking, dict) or not _positive_integer(thinking.get("budget_tokens")):
+            return request | {"max_tokens": tokens}
+        # The API wants a budget for thinking that is below the limit.
+        budget = min(thinking["budget_tokens"], tokens - 1)
+        budget = max(LEAST_THINKING_TOKENS, budget)
+        return request | {"max_tokens": max(tokens, budget + 1), "thinking": thinking | {"budget_tokens": budget}}
+
+    @staticmethod
+    def _content_blocks(events: list[Json]) -> list[Json]:
+        """A stream opens each block and then adds to it piece by piece. A reply that is not streamed lists them."""
         blocks: list[Json] = []
         for event in events:
-            message, delta = event.get("message", event), event.get("delta", {})
-            answer.whole |= event.get("type") in ("message", "message_stop")
-            answer.cut_off |= "max_tokens" in (message.get("stop_reason"), delta.get("stop_reason"))
-            # Each count is a running total.
-            counts |= {name: count for name, count in (message.get("usage") or {}).items() if count}
-            blocks += [event["content_block"]] if "content_block" in event else message.get("content", [])
-            for part in delta.keys() & {"text", "partial_json"}:
-                blocks[event["index"]][part] = blocks[event["index"]].get(part, "") + delta[part]
-        answer.text = _text([block for block in blocks if block["type"] == "text"])
-        for block in (block for block in blocks if block["type"] == "tool_use"):
-            answer.call(block["id"], block["name"], block.get("partial_json") or json.dumps(block["input"]))
-        answer.usage = _usage(counts, "anthropic", "default") if counts else None
-        return answer
+            if "content_block" in event:
+                blocks.append(event["content_block"])
+            else:
+                message = event.get("message", event)
+                blocks.extend(message.get("content", []))
+            delta = event.get("delta", {})
+            for part in ("text", "partial_json"):
+                if part in delta:
+                    block = blocks[event["index"]]
+                    block[part] = block.get(part, "") + delta[part]
+        return blocks
 
 
 class Responses:
-    """OpenAI's."""
+    """OpenAI's Responses API."""
 
-    def reply_limit(self, request: Json) -> int | None:
-        return _count(request.get("max_output_tokens"))
-
-    def limited(self, request: Json, tokens: int) -> Json:
-        return request | {"max_output_tokens": tokens}
-
-    def told(self, request: Json) -> Iterator[Message]:
-        system = [request.get("instructions")]
-        told: list[Message] = []
+    def inputs(self, request: Json) -> list[Message]:
+        system_texts = [request.get("instructions")]
+        turns: list[Message] = []
         for item in request["input"]:
-            if item.get("role") in ("system", "developer") and not told:
-                system.append(_text(item.get("content")))
+            role = item.get("role", "assistant")
+            if role in ("system", "developer") and not turns:
+                system_texts.append(_text(item.get("content")))
             elif "output" in item and "call_id" in item:
-                told.append({"role": "tool", "content": _text(item["output"]), "tool_call_id": item["call_id"]})
-            elif item.get("role", "assistant") != "assistant" and item.get("content"):
-                told.append({"role": "user", "content": _text(item["content"])})
-        yield {"role": "system", "content": "\n\n".join(filter(None, system))}
-        yield from told
+                turns.append(_tool_result(item["output"], item["call_id"]))
+            elif role != "assistant" and item.get("content"):
+                turns.append({"role": "user", "content": _text(item["content"])})
+        system = "\n\n".join(text for text in system_texts if text)
+        return [{"role": "system", "content": system}, *turns]
 
     def answer(self, events: list[Json]) -> Answer:
         answer = Answer()
         for event in events:
-            answer.whole |= event.get("type") in ("response.completed", "response.incomplete")
-            answer.cut_off |= event.get("type") == "response.incomplete"
-            if counts := event.get("response", event).get("usage"):
-                answer.usage = _usage(counts, "openai", "responses")
-            item = event["item"] if event.get("type") == "response.output_item.done" else {}
-            if item.get("type") == "message":
-                answer.text += _text(item["content"])
-            elif "call_id" in item:
-                given = item.get("arguments", {"input": item.get("input")})
-                arguments = given if isinstance(given, str) else json.dumps(given)
-                answer.call(item["call_id"], item.get("name", item["type"]), arguments)
+            kind = event.get("type")
+            if kind == "response.completed":
+                answer.whole = True
+            elif kind == "response.incomplete":
+                answer.whole = True
+                answer.cut_off = True
+            elif kind == "response.output_item.done":
+                item = event["item"]
+                if item.get("type") == "message":
+                    answer.text += _text(item["content"])
+                elif "call_id" in item:
+                    answer.calls.append(self._call(item))
+        answer.usage = _usage(openai_usage(events), "openai", "responses")
         return answer
 
+    def reply_limit(self, request: Json) -> int | None:
+        return _positive_integer(request.get("max_output_tokens"))
 
-def _count(given: object) -> int | None:
-    return given if isinstance(given, int) and given > 0 else None
+    def with_reply_limit(self, request: Json, tokens: int) -> Json:
+        return request | {"max_output_tokens": tokens}
+
+    @staticmethod
+    def _call(item: Json) -> Message:
+        # A custom tool takes free text as its input, and a built-in one has a type but no name.
+        arguments = item.get("arguments", {"input": item.get("input")})
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments)
+        kind: str = item["type"]
+        name = item.get("name", kind)
+        return tool_call(item["call_id"], name, arguments)
 
 
-def _usage(counts: Json, provider: str, api: str) -> Usage:
-    return extract_usage({"usage": NO_TOKENS | counts}, provider_id=provider, api_flavor=api).usage
+def _positive_integer(value: object) -> int | None:
+    if isinstance(value, int) and value > 0:
+        return value
+    return None
+
+
+def _usage(reported: Json, provider: str, api_flavor: str) -> Usage | None:
+    """A provider's `usage` object in the form that can be priced."""
+    if not reported:
+        return None
+    return extract_usage({"usage": NO_TOKENS | reported}, provider_id=provider, api_flavor=api_flavor).usage
+
+
+def _tool_result(content: Any, call_id: str) -> Message:
+    return {"role": "tool", "content": _text(content), "tool_call_id": call_id}
 
 
 def _blocks(content: Any) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    """Content is a string, a list of blocks, or absent."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content or []
 
 
 def _text(content: Any) -> str:
+    """A block without text, such as an image, is shown by its type."""
     return "\n\n".join(block.get("text", f"[{block['type']}]") for block in _blocks(content))

@@ -6,20 +6,20 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 from sapwood.errors import OutageError, UsageError
 from sapwood.execution.evaluation.reading import Admit, Charge
 from sapwood.execution.sandbox import Outcome
-from sapwood.models.relay.forwarding import new_client, post
-from sapwood.models.relay.hosted_tools import refuse_hosted_tools
-from sapwood.models.relay.messages import (
-    UNREACHED,
-    HttpReply,
-    HttpRequest,
-    Json,
-)
+from sapwood.models.keys import is_well_formed
+from sapwood.models.relay.forwarding import FailedReplyError, Forwarder, Provider, read_request
+from sapwood.models.relay.messages import UNREACHED, HttpReply, HttpRequest, Json
 from sapwood.models.relay.server import ModelRelay
+from sapwood.models.relay.usage import TokenCounts, openai_token_counts
+from sapwood.models.retry import EVALUATION_RETRIES, GREETING_RETRIES, RequestFailedError
 from sapwood.search.budget import Spend, tokens_in
 from sapwood.task.schema import Server
 
@@ -30,159 +30,222 @@ GREETINGS: dict[str, Json] = {
     "/v1/responses": {"input": "Say OK."},
     "/v1/embeddings": {"input": "OK"},
 }
-# At some hosts these choose other models, search the web, or spend after the reply.
-REFUSED_FIELDS = {"models", "plugins", "web_search_options", "search_parameters", "background"}
 GREETING_SECONDS = 120
+# At some hosts these choose other models, search the web, or spend after the reply.
+REFUSED_FIELDS = ("models", "plugins", "web_search_options", "search_parameters", "background")
+# The last chunk of a stream of completions, which holds its usage and no choices.
 USAGE_CHUNK = re.compile(rb'^data:.*"choices": ?\[\].*\r?\n\r?\n', re.MULTILINE)
+# The fields of a reply that hold what the model wrote.
+TEXT_FIELDS = ("content", "text", "arguments")
+
+
+@dataclass(frozen=True)
+class _Completion:
+    """What was read from one reply."""
+
+    whole: bool
+    events: list[Json]
+    reported: TokenCounts
+
+    @property
+    def output_tokens(self) -> int:
+        return self.reported.received
+
+
+NO_COMPLETION = _Completion(whole=False, events=[], reported=TokenCounts(sent=0, received=0))
 
 
 class ModelServerAccess:
     """Serves one command. `charge` hears of each reply. What it raises ends the command, as an outage does."""
 
     def __init__(self, server: Server, charge: Charge, admit: Admit, *, known_up: bool) -> None:
+        self._server = server
+        self._charge = charge
         self._admit = admit
-        self._server, self._charge, self._key = server, charge, _key_of(server)
+        self._provider = Provider(server.base_url.rstrip("/"), _read_key(server))
+        # Whether the server has ever answered. Until then, its address may be wrong, and it is not waited for.
         self.known_up = known_up
-        self._client = new_client()
+        self._forwarder = Forwarder(_read_completion)
         self._relay = ModelRelay(self._answer)
-        # The latest failure that a request had to wait out, and whether a caller went without its answer.
-        self._delay: HttpReply | None = None
+        # The latest failure that a request had to wait out.
+        self._waited_out: RequestFailedError | None = None
+        # Whether a caller went without its answer.
         self._unanswered = False
-        self._path = ""
+        self._latest_path = ""
 
     async def run(self, command: Callable[..., Awaitable[Outcome]], env: dict[str, str]) -> Outcome:
+        """Run the command with the variables that lead OpenAI's clients to the relay."""
         relay = self._relay
-        ours = {
+        relay_env = {
             "OPENAI_BASE_URL": f"{relay.url}/v1",
             "OPENAI_MODEL": self._server.model,
             "OPENAI_API_KEY": relay.dummy_key,
         }
-        async with self._client:
+        async with self._forwarder:
             async with relay.serving():
-                outcome = await relay.host(command(env=env | ours, port=relay.port))
+                outcome = await relay.wait_for(command(env=env | relay_env, port=relay.port))
             # An evaluator may score a missing answer as a wrong one, so the server must not be to blame for any.
-            if self._delay and (self._unanswered or outcome.stopped):
-                raise self._outage(f"it kept the evaluation waiting too long. {self._delay}")
+            gave_up_waiting = self._unanswered or bool(outcome.stopped)
+            if self._waited_out and gave_up_waiting:
+                raise self._outage(f"it kept the evaluation waiting too long. {self._waited_out}")
             if self._unanswered:
-                await self._greet()
+                await self._require_working_server()
         return outcome
 
     async def _answer(self, request: HttpRequest) -> HttpReply:
         if request.path == "/v1/models":
             model = {"id": self._server.model, "object": "model", "created": 0, "owned_by": "sapwood"}
-            return HttpReply.of(200, {"object": "list", "data": [model]})
+            return HttpReply.from_json(HTTPStatus.OK, {"object": "list", "data": [model]})
         if request.path not in GREETINGS:
-            return HttpReply.refusal(404, f"Sapwood passes on only {', '.join(GREETINGS)}.")
+            return HttpReply.refusal(HTTPStatus.NOT_FOUND, f"Sapwood passes on only {', '.join(GREETINGS)}.")
         try:
-            asked = json.loads(request.body) | {"model": self._server.model}
-            refuse_hosted_tools(asked)
-            if fields := [name for name in REFUSED_FIELDS if asked.get(name, False) not in (None, False)]:
-                raise ValueError(f"{fields[0]} is not allowed")
-            options = dict(asked.get("stream_options") or {})
+            payload = read_request(request.body) | {"model": self._server.model}
+            _refuse_fields(payload)
+            usage_is_ours = _ask_for_usage(request.path, payload)
         except (ValueError, TypeError, RecursionError) as error:
-            return HttpReply.refusal(400, f"Sapwood refused the request: {error}")
-        # A stream of completions reports usage only on request, in a last chunk that other callers don't expect.
-        adds_usage = asked.get("stream") and request.path.endswith("completions") and not options.get("include_usage")
-        if adds_usage:
-            asked["stream_options"] = options | {"include_usage": True}
+            return HttpReply.refusal(HTTPStatus.BAD_REQUEST, f"Sapwood refused the request: {error}")
+
         try:
             async with self._admit():
-                reply = await self._ask(request.path, asked)
+                reply = await self._ask(request.path, payload)
         except asyncio.CancelledError:
             self._unanswered = True
             raise
         except Exception as error:
             return await self._relay.abort(error)
-        self._unanswered |= request.abandoned()
-        kind = {"content-type": reply.headers.get("content-type", "application/json")}
-        return HttpReply(reply.status, USAGE_CHUNK.sub(b"", reply.body) if adds_usage else reply.body, kind)
+        if request.abandoned():
+            self._unanswered = True
 
-    async def _ask(self, path: str, asked: Json) -> HttpReply:
-        failures, self._path = 0, path
-        while not _succeeded(reply := await self._send(path, asked)):
-            pause = reply.pause(failures)
-            if pause is None or (reply.status == UNREACHED and not self.known_up):
-                if reply.status in (408, 429) or reply.status > 501:
-                    raise self._outage(str(reply))
-                # Servers use the other statuses both for one bad request and for a bad key, model or address.
-                await self._greet()
-                break
-            self._delay, failures = reply, failures + 1
-            await asyncio.sleep(pause)
+        body = reply.body
+        if usage_is_ours:
+            # A caller that did not ask for this chunk does not expect it.
+            body = USAGE_CHUNK.sub(b"", body)
+        content_type = reply.headers.get("content-type", "application/json")
+        return HttpReply(reply.status, body, {"content-type": content_type})
+
+    async def _ask(self, path: str, payload: Json) -> HttpReply:
+        """The server's reply. It is a failure only if this one request is at fault."""
+        self._latest_path = path
+        try_once = partial(self._send, path, payload)
+        try:
+            return await EVALUATION_RETRIES.run(self._server.model, try_once, self._remember_wait)
+        except FailedReplyError as failure:
+            reply = failure.reply
+        if _is_fault_of_server(reply):
+            raise self._outage(str(reply))
+        # Servers use the other statuses both for one bad request and for a bad key, model or address.
+        await self._require_working_server()
         return reply
 
-    async def _greet(self) -> None:
+    def _remember_wait(self, failure: RequestFailedError, pause: float) -> None:
+        self._waited_out = failure
+
+    async def _require_working_server(self) -> None:
         """Ask something trivial on the path that the command used, since a server may have no other."""
-        hello = {"model": self._server.model, **GREETINGS[self._path]}
+        greeting = {"model": self._server.model, **GREETINGS[self._latest_path]}
         try:
             async with asyncio.timeout(GREETING_SECONDS):
-                failures = 0
-                while (reply := await self._send(self._path, hello)).status == 429 and (
-                    pause := reply.pause(failures)
-                ) is not None:
-                    failures += 1
-                    await asyncio.sleep(pause)
+                await GREETING_RETRIES.run(self._server.model, lambda: self._send(self._latest_path, greeting))
         except TimeoutError:
             raise self._outage(f"it was silent for {GREETING_SECONDS} s") from None
-        if reply.status in (401, 403):
-            fix = f"Check {self._server.key_env}" if self._key else "Name the key's variable in evaluate.server.key_env"
-            raise self._outage(f"it refused the key. {fix}. {reply}")
-        if not _succeeded(reply):
-            raise self._outage(str(reply))
+        except FailedReplyError as failure:
+            if not failure.reply.refuses_key:
+                raise self._outage(str(failure)) from None
+            fix = "Name the key's variable in evaluate.server.key_env"
+            if self._provider.key:
+                fix = f"Check {self._server.key_env}"
+            raise self._outage(f"it refused the key. {fix}. {failure}") from None
 
-    async def _send(self, path: str, asked: Json) -> HttpReply:
-        headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {self._key}"} if self._key else {})
-        url, body = self._server.base_url.rstrip("/") + path.removeprefix("/v1"), json.dumps(asked).encode()
+    async def _send(self, path: str, payload: Json) -> HttpReply:
+        """Try once, and charge a success. Raises `FailedReplyError` otherwise."""
+        target = path.removeprefix("/v1")
+        headers = {"content-type": "application/json"}
+        body = json.dumps(payload).encode()
         try:
-            reply = await post(self._client, url, headers, body)
+            reply, completion = await self._forwarder.send(
+                self._provider, target, headers, body, model=self._server.model
+            )
         except asyncio.CancelledError:
             # It may be billed all the same. The command is over, so there is nothing left to stop.
             with suppress(Exception):
-                self._charge(self._spend([], body))
+                self._charge(self._spend(body, NO_COMPLETION))
             raise
-        if not _succeeded(reply):
-            return reply.without(self._key)
+        if not completion.whole:
+            never_reached = reply.status == UNREACHED and not self.known_up
+            raise FailedReplyError(reply, str(reply), never_reached=never_reached)
         self.known_up = True
-        self._charge(self._spend(reply.events(), body))
+        self._charge(self._spend(body, completion))
         return reply
 
-    def _spend(self, events: list[Json], body: bytes) -> Spend:
-        reported = ((event.get("response") or event).get("usage") for event in reversed(events))
-        usage: Json = next(filter(None, reported), {})
-        sent = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
-        received = usage.get("completion_tokens") or usage.get("output_tokens") or 0
-        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-        cached = details.get("cached_tokens") or 0
-        if estimated := not sent + received:
-            sent, received = tokens_in(len(body)), tokens_in(_text_length(events))
-        usd = self._server.price.of(sent, received, cached) if self._server.price else None
+    def _spend(self, body: bytes, completion: _Completion) -> Spend:
+        """The cost of a request, estimated from the texts if the server reported no usage."""
+        sent = completion.reported.sent
+        received = completion.reported.received
+        cached = completion.reported.cached
+        estimated = sent + received == 0
+        if estimated:
+            sent = tokens_in(len(body))
+            received = tokens_in(_text_length(completion.events))
+        usd = None
+        if self._server.price:
+            usd = self._server.price.of(sent, received, cached)
         return Spend.of_request(sent, received, cached, usd, estimated=estimated)
 
-    def _outage(self, what: str) -> OutageError:
+    def _outage(self, why: str) -> OutageError:
         return OutageError(
-            f"The evaluation's model server, {self._server.model} at {self._server.base_url}, can't be used: {what}\n"
+            f"The evaluation's model server, {self._server.model} at {self._server.base_url}, can't be used: {why}\n"
             "Check that it is running, and that [evaluate.server] or SAPWOOD_SERVER_URL names it."
         )
 
 
-def _key_of(server: Server) -> str:
-    key = os.environ.get(server.key_env or "", "").strip()
-    if server.key_env and not (key and key.isascii() and key.isprintable()):
+def _read_key(server: Server) -> str:
+    """Empty if the task names none."""
+    if not server.key_env:
+        return ""
+    key = os.environ.get(server.key_env, "").strip()
+    if not key or not is_well_formed(key):
         raise UsageError(f"evaluate.server.key_env names {server.key_env}, which holds no API key. Set it.")
     return key
 
 
-def _succeeded(reply: HttpReply) -> bool:
+def _refuse_fields(payload: Json) -> None:
+    for name in REFUSED_FIELDS:
+        if payload.get(name) not in (None, False):
+            raise ValueError(f"{name} is not allowed")
+
+
+def _ask_for_usage(path: str, payload: Json) -> bool:
+    """A stream of completions reports usage only on request. Returns whether that had to be added to `payload`."""
+    options = dict(payload.get("stream_options") or {})
+    streams_completions = bool(payload.get("stream")) and path.endswith("completions")
+    if not streams_completions or options.get("include_usage"):
+        return False
+    payload["stream_options"] = options | {"include_usage": True}
+    return True
+
+
+def _read_completion(events: list[Json]) -> _Completion:
+    if not events or any(_is_error(event) for event in events):
+        return NO_COMPLETION
+    return _Completion(whole=True, events=events, reported=openai_token_counts(events))
+
+
+def _is_error(event: Json) -> bool:
     """A server that fails part of the way through has already sent status 200."""
-    events = reply.events()
-    return bool(events) and not any(
-        event.get("error") or event.get("type") in ("error", "response.failed") for event in events
-    )
+    return bool(event.get("error")) or event.get("type") in ("error", "response.failed")
 
 
-def _text_length(node: Any, name: str = "") -> int:
+def _is_fault_of_server(reply: HttpReply) -> bool:
+    is_busy = reply.status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    return is_busy or reply.status >= HTTPStatus.BAD_GATEWAY
+
+
+def _text_length(node: Any, field: str = "") -> int:
+    """How many characters the model wrote in this JSON value, which is stored under `field`."""
     if isinstance(node, dict):
         return sum(_text_length(value, key) for key, value in node.items())
     if isinstance(node, list):
-        return sum(map(_text_length, node))
-    return len(node) if isinstance(node, str) and name in ("content", "text", "arguments") else 0
+        return sum(_text_length(each) for each in node)
+    if isinstance(node, str) and field in TEXT_FIELDS:
+        return len(node)
+    return 0

@@ -1,26 +1,31 @@
-"""Refuse tools that run at the provider."""
+"""Refuse tools that run at the provider: through them, a sandboxed command could reach the web."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from sapwood.models.relay.messages import (
-    Json,
-)
+from sapwood.models.relay.messages import Json
 
-# Any other kind of tool runs at the provider, and could reach the web from there.
+# The kinds of tool that the command runs itself.
 OWN_TOOLS = {"custom", "function", "namespace", "tool_search", "local_shell", "apply_patch"}
 
 
 def refuse_hosted_tools(request: Json) -> None:
+    """Raises ValueError if the request offers one."""
     if hosted := set(_tool_kinds(request)) - OWN_TOOLS:
         raise ValueError(f"tools that run at the provider are not allowed: {', '.join(sorted(hosted))}")
 
 
-def _tool_kinds(node: Any, *, listed: bool = False) -> Iterator[str]:
+def _tool_kinds(node: Json) -> Iterator[str]:
     """The type of each tool or server that a request offers, at any depth."""
-    if isinstance(node, dict):
-        if listed:
-            yield str(node.get("type") or "custom")
-        for name in ("tools", "mcp_servers", "input"):
-            for each in node[name] if isinstance(node.get(name), list) else ():
-                yield from _tool_kinds(each, listed=name != "input")
+    for tool in _objects_under(node, "tools") + _objects_under(node, "mcp_servers"):
+        yield str(tool.get("type") or "custom")
+        yield from _tool_kinds(tool)
+    # An item of the input is no tool, but may offer some.
+    for item in _objects_under(node, "input"):
+        yield from _tool_kinds(item)
+
+
+def _objects_under(node: Any, name: str) -> list[Json]:
+    if not isinstance(node, dict) or not isinstance(node.get(name), list):
+        return []
+    return [each for each in node[name] if isinstance(each, dict)]

@@ -1,25 +1,41 @@
-"""HTTP requests and replies."""
+"""The HTTP requests and replies that pass through the relay."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from typing import Any, Self
-
-import httpx2
 
 from sapwood.text import one_line
 
 Json = dict[str, Any]
-RETRIES, LONGEST_PAUSE, SILENT_SECONDS = 6, 300, 900
-# No status of HTTP's own: the server gave no answer, or the request never reached it.
-UNANSWERED, UNREACHED = 598, 599
-NOT_PASSED_ON = """host connection keep-alive content-length transfer-encoding content-encoding accept-encoding
-    expect authorization x-api-key set-cookie"""
+
+# No statuses of HTTP's own: the server gave no answer, or the request never reached it.
+UNANSWERED = 598
+UNREACHED = 599
+# How much of a failed reply the user is shown.
+SHOWN_CHARACTERS = 400
+EVENT_PREFIX = b"data:"
+# These describe one connection or one encoding of the body, or hold a credential.
+HEADERS_NOT_PASSED_ON = {
+    "host",
+    "connection",
+    "keep-alive",
+    "expect",
+    "content-length",
+    "transfer-encoding",
+    "content-encoding",
+    "accept-encoding",
+    "authorization",
+    "x-api-key",
+    "set-cookie",
+}
 
 
 @dataclass(frozen=True)
 class HttpRequest:
+    # The path with its query.
     target: str
     headers: dict[str, str]
     body: bytes
@@ -38,37 +54,49 @@ class HttpReply:
     headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, status: int, content: Json) -> Self:
+    def from_json(cls, status: int, content: Json) -> Self:
         return cls(status, json.dumps(content).encode(), {"content-type": "application/json"})
 
     @classmethod
     def refusal(cls, status: int, message: str) -> Self:
-        return cls.of(status, {"error": {"message": message}})
+        return cls.from_json(status, {"error": {"message": message}})
+
+    @property
+    def refuses_key(self) -> bool:
+        return self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+
+    @property
+    def retry_after(self) -> int | None:
+        """The seconds that the server asks us to wait."""
+        seconds = self.headers.get("retry-after", "")
+        return int(seconds) if seconds.isdecimal() else None
 
     def events(self) -> list[Json]:
         """A success's server-sent events, or its one object if it was not streamed."""
-        streamed = [each[5:] for each in self.body.splitlines() if each.startswith(b"data:")]
+        if self.status != HTTPStatus.OK:
+            return []
+        lines = self.body.splitlines()
+        streamed = [line.removeprefix(EVENT_PREFIX) for line in lines if line.startswith(EVENT_PREFIX)]
         events = []
         for text in streamed or [self.body]:
             with suppress(ValueError):
                 events.append(json.loads(text))
-        return [event for event in events if isinstance(event, dict) and self.status == 200]
+        return [event for event in events if isinstance(event, dict)]
 
-    def without(self, key: str) -> "HttpReply":
-        """A refusal may quote the key."""
-        return HttpReply(self.status, self.body.replace(key.encode(), b"[secret]"), self.headers) if key else self
-
-    def pause(self, failures: int) -> int | None:
-        """The seconds to wait before trying this failed request again, or None if that is no use."""
-        asked = self.headers.get("retry-after", "")
-        seconds = int(asked) if asked.isdecimal() else 1 << failures
-        passing = self.status in (200, 408, 409, 429, 500) or self.status > 501
-        return seconds if passing and failures < RETRIES and seconds <= LONGEST_PAUSE else None
+    def without(self, key: str) -> Self:
+        """This reply with the key blanked out."""
+        if not key:
+            return self
+        return replace(self, body=self.body.replace(key.encode(), b"[secret]"))
 
     def __str__(self) -> str:
-        text = one_line(self.body.decode(errors="replace")[-400:], 400)
-        return text if self.status in (UNANSWERED, UNREACHED) else f"HTTP {self.status}: {text}"
+        ending = self.body.decode(errors="replace")[-SHOWN_CHARACTERS:]
+        text = one_line(ending, SHOWN_CHARACTERS)
+        if self.status in (UNANSWERED, UNREACHED):
+            return text
+        return f"HTTP {self.status}: {text}"
 
 
-def _passed_on(headers: httpx2.Headers) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if name not in NOT_PASSED_ON.split() and value.isascii()}
+def headers_to_pass_on(headers: Mapping[str, str]) -> dict[str, str]:
+    """The names in `headers` are in lower case."""
+    return {name: value for name, value in headers.items() if name not in HEADERS_NOT_PASSED_ON and value.isascii()}

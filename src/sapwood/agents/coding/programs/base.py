@@ -1,18 +1,17 @@
-"""Where each program and its API key are, and how it is started so that it talks only to us.
-
-Only a key that the user hands over is taken. The programs' own logins are never opened: Anthropic forbids other
-tools to pass on a subscription's credentials, and OpenAI does not clearly allow it.
-"""
+"""What Sapwood must know of a program to run it as a coding agent."""
 
 import os
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sapwood.agents.coding import wire
+from sapwood.agents.coding.wire import Api
 from sapwood.errors import UsageError
+from sapwood.models.keys import require_well_formed
+from sapwood.models.relay.forwarding import Provider
 from sapwood.task.schema import Role
 from sapwood.task.secrets import is_subscription_token
 
@@ -22,15 +21,26 @@ NEVER_MS = 2_000_000_000
 
 @dataclass(frozen=True)
 class Login:
-    url: str
-    source: str
-    secret: str
-    headers: dict[str, str]
+    provider: Provider
+    # The environment variable that the key came from.
+    key_variable: str
 
 
-class Program:
+@dataclass(frozen=True)
+class Launch:
+    # Shell lines that read the brief on standard input, and print the program's last message.
+    command: str
+    env: dict[str, str]
+
+
+class Program(ABC):
+    """A coding agent's command-line program. A subclass sets the attributes below, and gives `login` and `launch`."""
+
+    # Its command.
     name: str
+    # The npm package that installs it.
     package: str
+    # Whose list prices apply.
     provider: str
     # Where its API key may be, in order of precedence.
     key_variables: tuple[str, ...]
@@ -38,11 +48,12 @@ class Program:
     key_advice: str
     # The one path that is passed on to the provider.
     endpoint: str
-    protocol: wire.Protocol
+    api: Api
 
     def __init__(self, role: Role) -> None:
         self.role = role
-        if not (found := shutil.which(self.name)):
+        found = shutil.which(self.name)
+        if not found:
             raise UsageError(f"There is no `{self.name}` on PATH. Install it: npm install -g {self.package}")
         self.path = Path(found).resolve()
         if role.key_env and not os.environ.get(role.key_env, "").strip():
@@ -50,43 +61,47 @@ class Program:
         # Without a usable key, the run is refused before it starts.
         self.login()
 
-    def installation(self) -> Path:
-        """What the sandbox must let it read."""
-        packages = (
-            up for up in self.path.parents[::-1] if up.name == "node_modules" or (up / "codex-package.json").exists()
-        )
-        return next(packages, self.path)
-
+    @abstractmethod
     def login(self) -> Login:
-        """The provider's address and the API key, read anew for each request."""
-        raise NotImplementedError
+        """The provider's address and the API key, read anew for each request. May raise `UsageError`."""
 
-    def launch(self, url: str, dummy: str, instructions: str) -> tuple[str, dict[str, str]]:
-        """A command line that reads its brief on standard input and prints its last message, with its variables."""
-        raise NotImplementedError
+    @abstractmethod
+    def launch(self, relay_url: str, dummy_key: str, instructions: str) -> Launch:
+        """How to start it so that it talks to the relay alone. `instructions` are added to its system text."""
 
-    def _key(self, env: Mapping[str, str]) -> tuple[str, str]:
+    def installation(self) -> Path:
+        """What the sandbox must let it read: the outermost folder of its package, or else its one file."""
+        for folder in reversed(self.path.parents):
+            if folder.name == "node_modules" or (folder / "codex-package.json").exists():
+                return folder
+        return self.path
+
+    def _find_key(self, env: Mapping[str, str]) -> tuple[str, str]:
         """The first variable that is set, and the API key in it."""
-        names = [self.role.key_env] if self.role.key_env else self.key_variables
-        for name in names:
-            key = env.get(name, "").strip()
+        variables = self.key_variables
+        if self.role.key_env:
+            variables = (self.role.key_env,)
+        for variable in variables:
+            key = env.get(variable, "").strip()
             if not key:
                 continue
-            if not (key.isascii() and key.isprintable()):
-                raise UsageError(f"{name} holds a character that no API key has. Copy the key again.")
+            require_well_formed(key, variable)
             if is_subscription_token(key):
                 raise UsageError(
-                    f"{name} holds a subscription's token, which Sapwood may not pass on. "
+                    f"{variable} holds a subscription's token, which Sapwood may not pass on. "
                     f"Take it out of there, and {self.key_advice}."
                 )
-            return name, key
+            return variable, key
         raise UsageError(
             f"{self.name} needs an API key, since Sapwood uses no login or subscription: {self.key_advice}."
         )
 
 
-def _read(file: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+def read_settings(file: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """The user's own settings for a program. Empty if there is no such file."""
     try:
-        return dict(parse(file.read_text("utf-8"))) if file.exists() else {}
+        if not file.exists():
+            return {}
+        return dict(parse(file.read_text("utf-8")))
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"{file} can't be read: {error}") from None

@@ -6,31 +6,40 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sapwood.agents.coding import wire
-from sapwood.agents.coding.programs.base import NEVER_MS, Login, Program, _read
+from sapwood.agents.coding.programs.base import NEVER_MS, Launch, Login, Program, read_settings
+from sapwood.agents.coding.wire import Messages
 from sapwood.errors import UsageError
+from sapwood.models.relay.forwarding import Provider
+
+DEFAULT_URL = "https://api.anthropic.com"
+BEARER_TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
+# Each of these sends it to a cloud's own API.
+CLOUD_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 
 
 class Claude(Program):
-    name, package, provider = "claude", "@anthropic-ai/claude-code", "anthropic"
-    endpoint, protocol = "/v1/messages", wire.Messages()
-    key_variables = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
+    name = "claude"
+    package = "@anthropic-ai/claude-code"
+    provider = "anthropic"
+    key_variables = (BEARER_TOKEN_VARIABLE, "ANTHROPIC_API_KEY")
     key_advice = "set ANTHROPIC_API_KEY to a key from the Claude Console"
+    endpoint = "/v1/messages"
+    api = Messages()
 
     def login(self) -> Login:
-        env = self._environment()
-        for cloud in ("BEDROCK", "VERTEX", "FOUNDRY"):
-            if env.get(f"CLAUDE_CODE_USE_{cloud}", "").lower() not in ("", "0", "false"):
-                raise UsageError(f"CLAUDE_CODE_USE_{cloud} is set, but Sapwood runs claude on Anthropic's API alone.")
-        url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
-        source, key = self._key(env)
-        headers = {"authorization": f"Bearer {key}"} if source == "ANTHROPIC_AUTH_TOKEN" else {"x-api-key": key}
-        return Login(url.rstrip("/").removesuffix("/v1"), source, key, headers)
+        env = _user_environment()
+        for switch in CLOUD_SWITCHES:
+            if env.get(switch, "").lower() not in ("", "0", "false"):
+                raise UsageError(f"{switch} is set, but Sapwood runs claude on Anthropic's API alone.")
+        url = env.get("ANTHROPIC_BASE_URL") or DEFAULT_URL
+        url = url.rstrip("/").removesuffix("/v1")
+        variable, key = self._find_key(env)
+        return Login(Provider(url, key, key_is_bearer=variable == BEARER_TOKEN_VARIABLE), variable)
 
-    def launch(self, url: str, dummy: str, instructions: str) -> tuple[str, dict[str, str]]:
+    def launch(self, relay_url: str, dummy_key: str, instructions: str) -> Launch:
         env = {
-            "ANTHROPIC_BASE_URL": url,
-            "ANTHROPIC_API_KEY": dummy,
+            "ANTHROPIC_BASE_URL": relay_url,
+            "ANTHROPIC_API_KEY": dummy_key,
             # Emptied, in case the task's sandbox.env lets them in.
             "ANTHROPIC_AUTH_TOKEN": "",
             "CLAUDE_CODE_OAUTH_TOKEN": "",
@@ -39,16 +48,30 @@ class Claude(Program):
             "API_FORCE_IDLE_TIMEOUT": "0",
             "IS_SANDBOX": "1",
             "SHLVL": "2",  # Or each of its shells complains that it may not read /etc/bash.bashrc.
-        } | dict.fromkeys(("API_TIMEOUT_MS", "BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS"), str(NEVER_MS))
+            "API_TIMEOUT_MS": str(NEVER_MS),
+            "BASH_DEFAULT_TIMEOUT_MS": str(NEVER_MS),
+            "BASH_MAX_TIMEOUT_MS": str(NEVER_MS),
+        }
         # --bare has a short prompt, and looks for no login.
-        argv = [str(self.path), "--print", "--bare", "--setting-sources", ""]
-        argv += ["--tools", "Bash,Read,Edit", "--dangerously-skip-permissions", "--append-system-prompt", instructions]
-        if model := self._environment().get("ANTHROPIC_MODEL") or self._settings().get("model"):
+        argv = [str(self.path), "--print", "--bare"]
+        argv += ["--setting-sources", ""]
+        argv += ["--tools", "Bash,Read,Edit"]
+        argv += ["--dangerously-skip-permissions"]
+        argv += ["--append-system-prompt", instructions]
+        model = _user_environment().get("ANTHROPIC_MODEL") or _user_settings().get("model")
+        if model:
             argv += ["--model", model]
-        return f'CLAUDE_CODE_TMPDIR="$TMPDIR" exec {shlex.join(argv)}', env
+        return Launch(f'CLAUDE_CODE_TMPDIR="$TMPDIR" exec {shlex.join(argv)}', env)
 
-    def _settings(self) -> dict[str, Any]:
-        return _read(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json"), json.loads)
 
-    def _environment(self) -> dict[str, str]:
-        return dict(os.environ) | {name: str(value) for name, value in self._settings().get("env", {}).items()}
+def _user_settings() -> dict[str, Any]:
+    folder = os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"
+    return read_settings(Path(folder, "settings.json"), json.loads)
+
+
+def _user_environment() -> dict[str, str]:
+    """The variables that it would have outside Sapwood, where its settings override the shell's."""
+    env = dict(os.environ)
+    for name, value in _user_settings().get("env", {}).items():
+        env[name] = str(value)
+    return env
