@@ -1,17 +1,18 @@
 """Runs one command, holds it to its limits, and ends all of its processes."""
 
 import _thread
-import contextlib
 import os
 import resource
 import select
 import signal
 import socket
 import time
-from typing import Any, NoReturn
+from typing import Any
 
 from . import bridge, process_tree
-from .lock import Lock
+from .confinement import Lock
+from .launch import _become, _furnish
+from .pausing import _hold, _listen
 from .tidy import remove
 
 WEIGH_EVERY = 0.2
@@ -99,65 +100,3 @@ def keep(order: dict[str, Any], harness: socket.socket) -> dict[str, Any]:
         "paused_seconds": paused_seconds,
         "out_of_memory": out_of_memory,
     }
-
-
-def _listen(path: str) -> socket.socket:
-    remove(path)
-    return socket.create_server(path, family=socket.AF_UNIX)
-
-
-def _hold(door: socket.socket, harness: socket.socket) -> float:
-    """Keeps the command still until every caller at the door has hung up. Returns the seconds that this took."""
-    began, stopped = time.monotonic(), process_tree.pause()
-    callers = [_greet(door)]
-    while callers and harness not in (ready := select.select([*callers, door, harness], [], [])[0]):
-        for line in ready:
-            if line is door:
-                callers.append(_greet(door))
-            else:
-                callers.remove(line)
-                line.close()
-    process_tree.send(stopped, signal.SIGCONT)
-    return time.monotonic() - began
-
-
-def _greet(door: socket.socket) -> socket.socket:
-    caller = door.accept()[0]
-    with contextlib.suppress(ConnectionError):
-        caller.send(b".")
-    return caller
-
-
-def _furnish(order: dict[str, Any]) -> int:
-    """Makes the private folders, and returns a descriptor of the command's input."""
-    private = order["private"]
-    for name in ("", *order["folders"]):
-        os.mkdir(f"{private}/{name}", 0o700)
-    for place, target in order["home"].items():
-        os.makedirs(os.path.dirname(f"{private}/home/{place}"), exist_ok=True)
-        os.symlink(target, f"{private}/home/{place}")
-    with open(f"{private}/stdin", "wb") as file:
-        file.write(order["stdin"])
-    return os.open(f"{private}/stdin", os.O_RDONLY)
-
-
-def _become(order: dict[str, Any], streams: dict[int, int], lock: Lock | None) -> NoReturn:
-    try:
-        for number, descriptor in streams.items():
-            os.dup2(descriptor, number)
-        if text := order.get("descriptor_3"):
-            pipe = os.pipe()
-            os.write(pipe[1], text)
-            os.dup2(pipe[0], 3)
-        os.setsid()
-        process_tree.die_with_parent()
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.chdir(order["cwd"])
-        if lock:
-            lock.enter()
-        os.execve(order["argv"][0], order["argv"], order["env"])
-    except Exception as error:
-        os.write(2, f"sapwood: cannot start the command: {error}\n".encode(errors="replace"))
-    finally:
-        os._exit(126)
