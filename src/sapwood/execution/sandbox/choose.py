@@ -1,6 +1,8 @@
 """Picks a back end whose seal holds on this machine."""
 
+import logging
 import os
+import stat
 import sys
 from pathlib import Path
 
@@ -13,11 +15,14 @@ from sapwood.execution.sandbox.backends.seatbelt import Seatbelt
 from sapwood.execution.sandbox.probe import flaw
 from sapwood.execution.sandbox.supervisor import rules, seccomp
 
+logger = logging.getLogger(__name__)
+
 FIXES = {
     "bubblewrap": "Install it (`apt install bubblewrap`) and allow unprivileged user namespaces.",
     "landlock": "It needs Linux 6.2 or later on x86_64 or aarch64, booted with `landlock` in `lsm=`.",
     "seatbelt": "It needs macOS, outside any other sandbox.",
 }
+UNSEALED_ADVICE = '`backend = "none"` under [sandbox] runs unsealed: agents can then read your files and keys.'
 
 
 async def choose_sandbox(backend: str, scratch: Path) -> Sandbox:
@@ -26,25 +31,49 @@ async def choose_sandbox(backend: str, scratch: Path) -> Sandbox:
         return Relocated()
     if backend not in ("auto", *FIXES):
         raise UsageError(f"Unknown sandbox {backend!r}. Use auto, {', '.join(FIXES)} or none.")
-    native = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
+
+    names = _native_backends() if backend == "auto" else [backend]
     faults = []
-    for name in native if backend == "auto" else [backend]:
-        reason: str | None = "this system does not offer it"
-        for sandbox in _variants(name) if name in native else []:
-            if not (reason := await flaw(sandbox, scratch)):
+    for name in names:
+        reason = "this system does not offer it"
+        for sandbox in _variants(name):
+            found = await flaw(sandbox, scratch)
+            if not found:
+                logger.debug("The %s sandbox passed its probe", name)
                 return sandbox
+            logger.debug("A variant of the %s sandbox failed its probe", name)
+            reason = found
         faults.append(f"- {name}: {reason}. {FIXES[name]}")
+
     for folder in (scratch.resolve(), *scratch.resolve().parents):
-        if os.geteuid() == 0 and folder.exists() and folder.stat().st_uid and not folder.stat().st_mode & 1:
+        if os.geteuid() == 0 and _is_closed_to_sandboxed_root(folder):
             faults.append(f"In a sandbox, root cannot enter {folder}. Run Sapwood as that folder's owner.")
-    unsealed = '`backend = "none"` under [sandbox] runs unsealed: agents can then read your files and keys.'
-    raise UsageError("\n".join(["No sandbox holds on this machine.", *faults, unsealed]))
+    raise UsageError("\n".join(["No sandbox holds on this machine.", *faults, UNSEALED_ADVICE]))
+
+
+def _native_backends() -> list[str]:
+    if sys.platform == "darwin":
+        return ["seatbelt"]
+    return ["bubblewrap", "landlock"]
 
 
 def _variants(name: str) -> list[Sandbox]:
+    """The forms of a back end that this system may offer, the best first."""
+    if name not in _native_backends():
+        return []
     if name == "bubblewrap":
         return [Bubblewrap(overlay=True), Bubblewrap(overlay=False)]
     if name == "seatbelt":
         return [Seatbelt()]
     abi = rules.kernel_abi()
-    return [Landlock(abi)] if abi >= rules.ABI_NEEDED and os.uname().machine in seccomp.MACHINES else []
+    if abi >= rules.ABI_NEEDED and os.uname().machine in seccomp.MACHINES:
+        return [Landlock(abi)]
+    return []
+
+
+def _is_closed_to_sandboxed_root(folder: Path) -> bool:
+    """Without its capabilities, root enters another user's folder only if anyone may."""
+    if not folder.exists():
+        return False
+    status = folder.stat()
+    return status.st_uid != 0 and not status.st_mode & stat.S_IXOTH

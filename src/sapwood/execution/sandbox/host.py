@@ -52,28 +52,50 @@ VARIABLES = """PATH LANG LANGUAGE LC_ALL LC_CTYPE LC_NUMERIC LC_COLLATE TZ USER 
     CUDA_HOME CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES
     OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS NUMEXPR_NUM_THREADS NUMBA_NUM_THREADS
     RAYON_NUM_THREADS VECLIB_MAXIMUM_THREADS"""
+# The variables that name a toolchain's prefix, and those that name files which a command needs.
+PREFIX_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "CUDA_HOME")
+FILE_VARIABLES = ("LD_LIBRARY_PATH", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+# Every variable that bears on what is readable.
+LOCATING_VARIABLES = ("PATH", *PREFIX_VARIABLES, *FILE_VARIABLES)
+SYSTEM_PROGRAM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
 
 def matching(patterns: str, folder: str = "/") -> list[str]:
-    paths = (os.path.join(escape(folder), expanduser(expandvars(pattern))) for pattern in patterns.split())
-    return [match for path in paths for match in sorted(glob(path))]
+    """The paths that match any of the glob patterns, which are separated by white space and may use ~ and $NAME."""
+    matches = []
+    for pattern in patterns.split():
+        expanded = expanduser(expandvars(pattern))
+        matches += sorted(glob(os.path.join(escape(folder), expanded)))
+    return matches
 
 
 def environment(extra: Mapping[str, str]) -> dict[str, str]:
-    env = {name: os.environ[name] for name in VARIABLES.split() if name in os.environ} | dict(extra)
-    folders = [*env.get("PATH", os.defpath).split(os.pathsep), os.path.dirname(sys.executable)]
-    return env | {"SAPWOOD_FORMATS": RUNNERS, "PATH": os.pathsep.join(dict.fromkeys(filter(None, folders)))}
+    """A command's variables: the allowed ones of our own, and `extra`. Its PATH also leads to our Python."""
+    env = {name: os.environ[name] for name in VARIABLES.split() if name in os.environ}
+    env.update(extra)
+    env["SAPWOOD_FORMATS"] = RUNNERS
+    folders = env.get("PATH", os.defpath).split(os.pathsep)
+    folders.append(os.path.dirname(sys.executable))
+    distinct_folders = dict.fromkeys(folder for folder in folders if folder)
+    env["PATH"] = os.pathsep.join(distinct_folders)
+    return env
 
 
 def caches() -> dict[str, str]:
     """Model and package caches: the usual place in a home folder, and where this user keeps each."""
     found = {}
-    for place, movers in CACHES.items():
-        moved = [os.path.join(os.environ[name], rest) for name, rest in movers.items() if name in os.environ]
-        path = os.path.abspath(moved[0] if moved else expanduser(f"~/{place}"))
+    for place in CACHES:
+        path = os.path.abspath(_cache_location(place))
         if os.path.isdir(path):
             found[place] = path
     return found
+
+
+def _cache_location(place: str) -> str:
+    for variable, rest in CACHES[place].items():
+        if variable in os.environ:
+            return os.path.join(os.environ[variable], rest)
+    return expanduser(f"~/{place}")
 
 
 def toolchain(folder: str, seen: set[str]) -> Iterator[str]:
@@ -81,29 +103,44 @@ def toolchain(folder: str, seen: set[str]) -> Iterator[str]:
     if folder in seen or not os.path.isabs(folder) or not os.access(folder, os.R_OK | os.X_OK):
         return
     seen.add(folder)
-    if not os.path.isdir(folder) or os.path.realpath(folder) in ("/usr/bin", "/usr/sbin", "/bin", "/sbin"):
+    if not os.path.isdir(folder) or os.path.realpath(folder) in SYSTEM_PROGRAM_FOLDERS:
         return
     yield folder
+    yield from _beside_programs(folder, seen)
+    yield from _linked_programs(folder, seen)
+
+
+def _beside_programs(folder: str, seen: set[str]) -> Iterator[str]:
+    """What a toolchain or a version manager keeps beside its folder of programs."""
     prefix, name = os.path.split(folder)
     if name == "shims":
         yield from matching(VERSION_MANAGER, prefix)
-    elif name == "bin" and prefix not in map(expanduser, ("~", "~/.local")):
-        yield from matching(PREFIX, prefix)
-        if os.path.isdir(f"{prefix}/pkg/tool"):  # Go compiles its library from source.
-            yield from matching("src VERSION go.env", prefix)
-        yield from toolchain(base_interpreter_folder(prefix), seen)
+        return
+    if name != "bin" or prefix in (expanduser("~"), expanduser("~/.local")):
+        return
+    yield from matching(PREFIX, prefix)
+    if os.path.isdir(f"{prefix}/pkg/tool"):  # Go compiles its library from source.
+        yield from matching("src VERSION go.env", prefix)
+    yield from toolchain(base_interpreter_folder(prefix), seen)
+
+
+def _linked_programs(folder: str, seen: set[str]) -> Iterator[str]:
+    """The links to programs in `folder`, and the toolchains that they lead into."""
     for entry in os.scandir(folder):
-        if entry.is_symlink() and os.path.isfile(entry):
-            yield entry.path
-            owner = os.path.dirname(os.path.realpath(entry))
-            if os.path.basename(owner) == "bin" and not within(owner, ["/usr"]):
-                yield from toolchain(owner, seen)
+        if not entry.is_symlink() or not os.path.isfile(entry):
+            continue
+        yield entry.path
+        real_folder = os.path.dirname(os.path.realpath(entry))
+        if os.path.basename(real_folder) == "bin" and not within(real_folder, ["/usr"]):
+            yield from toolchain(real_folder, seen)
 
 
 def base_interpreter_folder(venv: str) -> str:
+    """The folder of the Python that a virtual environment was made from, or ""."""
     for config in matching("pyvenv.cfg", venv):
         with open(config, errors="surrogateescape") as lines:
-            for key, _, value in (line.partition("=") for line in lines):
+            for line in lines:
+                key, _, value = line.partition("=")
                 if key.strip() == "home":
                     return value.strip()
     return ""
@@ -112,12 +149,18 @@ def base_interpreter_folder(venv: str) -> str:
 def readable(env: Mapping[str, str], environments: list[str]) -> list[str]:
     """The system, and the toolchains that `env` names or that the given virtual environments rest on."""
     prefixes = [sys.prefix, sys.base_prefix, *environments]
-    prefixes += [env.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "CUDA_HOME")]
-    folders = env["PATH"].split(os.pathsep) + [f"{prefix}/bin" for prefix in prefixes if prefix]
+    prefixes += [env.get(name, "") for name in PREFIX_VARIABLES]
+    program_folders = env["PATH"].split(os.pathsep)
+    program_folders += [f"{prefix}/bin" for prefix in prefixes if prefix]
+
+    paths: list[str] = []
     seen: set[str] = set()
-    paths = [path for folder in folders for path in toolchain(os.path.normpath(folder), seen)]
-    for name in ("LD_LIBRARY_PATH", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+    for folder in program_folders:
+        paths += toolchain(os.path.normpath(folder), seen)
+    for name in FILE_VARIABLES:
         paths += filter(os.path.isabs, env.get(name, "").split(os.pathsep))
+
+    # No toolchain may open the whole home folder.
     home = os.path.realpath(expanduser("~"))
     tools = [path for path in paths if not within(home, [os.path.realpath(path)])]
-    return matching(SYSTEM) + matching(ETC, "/etc") + tools + [RUNNERS]
+    return [*matching(SYSTEM), *matching(ETC, "/etc"), *tools, RUNNERS]

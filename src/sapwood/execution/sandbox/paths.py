@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 
 def within(path: str, roots: Iterable[str]) -> bool:
+    """Whether `path` is one of `roots`, or lies below one."""
     return any(path == root or path.startswith(root.rstrip("/") + "/") for root in roots)
 
 
@@ -12,6 +13,7 @@ def outermost(paths: Iterable[str]) -> list[str]:
     """The paths that lie in no other, sorted."""
     kept: list[str] = []
     for path in sorted(paths, key=lambda path: path.split("/")):
+        # In this order, whatever lies in a path comes straight after it.
         if not within(path, kept[-1:]):
             kept.append(path)
     return kept
@@ -24,18 +26,22 @@ def links_on_the_way(path: str) -> dict[str, str]:
     for name in path.split("/"):
         here = os.path.normpath(os.path.join(here, name))
         if os.path.islink(here):
-            links[here] = os.readlink(here)
-            links |= links_on_the_way(os.path.join(os.path.dirname(here), links[here]))
+            target = os.readlink(here)
+            links[here] = target
+            links |= links_on_the_way(os.path.join(os.path.dirname(here), target))
             here = os.path.realpath(here)
     return links
 
 
 def around(path: str, sealed: Iterable[str]) -> list[str]:
     """The largest pieces of `path` that hold nothing sealed."""
-    below = [secret for secret in sealed if within(secret, [path])]
-    if not below:
+    sealed_inside = [secret for secret in sealed if within(secret, [path])]
+    if not sealed_inside:
         return [path]
-    if path in below or not os.access(path, os.R_OK):
+    if path in sealed_inside or not os.access(path, os.R_OK):
         return []
-    entries = [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
-    return [piece for entry in entries for piece in around(entry, below)]
+    children = [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
+    pieces = []
+    for child in children:
+        pieces += around(child, sealed_inside)
+    return pieces

@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any, Self
 
 OUTPUT_LIMIT = 64 * 10**6
-DEFAULT_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 9 // 10
+PHYSICAL_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+DEFAULT_MEMORY = PHYSICAL_MEMORY * 9 // 10
+PAUSE_NAME_LENGTH = 12  # Short, because it goes into a Unix socket's path.
 
 
 @dataclass(frozen=True)
 class Permissions:
+    """All that a command may touch beyond the system and its toolchains."""
+
     workspace: Path
     checkout: Path  # sealed, but for `workspace`, `borrowed` and `write`
     cwd: str = ""  # relative to the workspace
@@ -25,7 +29,7 @@ class Permissions:
     port: int = 0  # a TCP port of 127.0.0.1 that it reaches even without `network`
     env: Mapping[str, str] = field(default_factory=dict)
     memory: int | None = None  # bytes
-    holdable: bool = False  # whether a timed evaluation may hold it still
+    holdable: bool = False  # whether a timed evaluation may pause it
     held_files: tuple[tuple[str, str], ...] = ()  # a borrowed path, and the unchanging copy to show for it
     layer: Path | None = None  # a finished workspace, whose entries at borrowed paths lie over the checkout's
     remade: tuple[str, ...] = ()  # borrowed folders where the layer's takes the place of the checkout's
@@ -36,16 +40,22 @@ class Permissions:
         """What its running command is known by, if it can be paused. A workspace runs one command at a time."""
         if self.port:
             return str(self.port)
-        return hashlib.sha256(bytes(self.workspace)).hexdigest()[:12] if self.holdable else ""
+        if self.holdable:
+            return hashlib.sha256(bytes(self.workspace)).hexdigest()[:PAUSE_NAME_LENGTH]
+        return ""
 
     def widened(self, **more: Any) -> Self:
         """Adds to the fields that hold several things, and sets the others."""
+        changes: dict[str, Any] = {}
         for name, given in more.items():
-            if isinstance(usual := getattr(self, name), Mapping):
-                more[name] = {**usual, **given}
-            elif isinstance(usual, tuple):
-                more[name] = (*usual, *given)
-        return replace(self, **more)
+            current = getattr(self, name)
+            if isinstance(current, Mapping):
+                changes[name] = {**current, **given}
+            elif isinstance(current, tuple):
+                changes[name] = (*current, *given)
+            else:
+                changes[name] = given
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""The harness's end of the line to the warden."""
+"""The harness's end of the connection to the supervisor."""
 
 import asyncio
 import atexit
 import itertools
+import logging
 import marshal
 import os
 import socket
@@ -10,87 +11,109 @@ import subprocess
 import sys
 import tempfile
 from functools import cache
-from typing import Any
 
 from sapwood.errors import OutageError
 from sapwood.execution.sandbox.permissions import Outcome
+from sapwood.execution.sandbox.supervisor.order import Order, OutcomeFields
+
+logger = logging.getLogger(__name__)
 
 START = "import sys; sys.path.append(sys.argv[1]); from supervisor.serve import serve; serve(sys.argv[2])"
+READ_BYTES = 2**16
 
 
 class Supervisor:
+    """Starts the supervisor's process, and again if it has died. That process deletes `root` when ours ends."""
+
     def __init__(self) -> None:
         # Short, because a Unix socket's path must fit in about 100 bytes.
         self.root = os.path.realpath(tempfile.mkdtemp(prefix="sapwood-"))
-        self._numbers = itertools.count()
-        self._running: set[socket.socket] = set()
+        self._folder_numbers = itertools.count()
+        self._monitor_connections: set[socket.socket] = set()
         self._start()
         atexit.register(self._stop)
 
     def _start(self) -> None:
-        self._line, theirs = socket.socketpair()
-        with theirs:
-            argv = [sys.executable, "-IS", "-Xutf8", "-c", START, os.path.dirname(__file__), self.root]
+        argv = [sys.executable, "-IS", "-Xutf8", "-c", START, os.path.dirname(__file__), self.root]
+        env = {}
+        if "LD_LIBRARY_PATH" in os.environ:
+            env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        self._connection, supervisor_end = socket.socketpair()
+        with supervisor_end:
             self._process = subprocess.Popen(
                 argv,
-                stdin=theirs.fileno(),
+                stdin=supervisor_end.fileno(),
                 stdout=subprocess.DEVNULL,
-                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                env=env,
                 cwd="/",
                 start_new_session=True,
             )
 
     def _stop(self) -> None:
-        for line in (self._line, *self._running):
-            line.shutdown(socket.SHUT_WR)
+        for connection in (self._connection, *self._monitor_connections):
+            connection.shutdown(socket.SHUT_WR)
         self._process.wait()
-        self._line.close()
+        self._connection.close()
 
     def private_folder(self) -> str:
-        return f"{self.root}/{next(self._numbers)}"
+        """A new path, at which a monitor can make one command's private folder."""
+        return f"{self.root}/{next(self._folder_numbers)}"
 
     def pause_socket(self, name: str) -> str:
         return f"{self.root}/pause-{name}"
 
-    async def run(self, order: dict[str, Any]) -> Outcome:
+    async def run(self, order: Order) -> Outcome:
         if self._process.poll() is not None:
-            self._line.close()
+            logger.debug("The supervisor ended with code %s, and is started again", self._process.returncode)
+            self._connection.close()
             self._start()
-        loop = asyncio.get_running_loop()
-        ours, theirs = socket.socketpair()
-        with ours:
-            with theirs:
-                socket.send_fds(self._line, [b"."], [theirs.fileno()])
-            ours.setblocking(False)
-            self._running.add(ours)
+        connection, monitor_end = socket.socketpair()
+        with connection:
+            with monitor_end:
+                socket.send_fds(self._connection, [b"."], [monitor_end.fileno()])
+            connection.setblocking(False)
+            self._monitor_connections.add(connection)
             try:
-                await loop.sock_sendall(ours, marshal.dumps(order))
-                reply = await _read_all(ours)
-            except asyncio.CancelledError:
-                # The keeper hangs up in turn once every process has gone.
-                ours.shutdown(socket.SHUT_WR)
-                await _read_all(ours)
-                raise
-            except ConnectionError:
-                reply = bytearray()
+                reply = await _exchange(connection, order)
             finally:
-                self._running.remove(ours)
-        result = marshal.loads(reply) if reply else "the process that watched it was killed"
-        if isinstance(result, str):
-            raise OutageError(f"The sandbox could not run a command: {result}")
-        return Outcome(**result)
+                self._monitor_connections.remove(connection)
+        return _outcome_in(reply)
 
 
-async def _read_all(line: socket.socket) -> bytearray:
+async def _exchange(connection: socket.socket, order: Order) -> bytearray:
+    """Sends a monitor its order, and returns its reply, which is empty if the monitor has died."""
+    try:
+        await asyncio.get_running_loop().sock_sendall(connection, marshal.dumps(dict(order)))
+        return await _read_all(connection)
+    except asyncio.CancelledError:
+        # The monitor hangs up in turn once every process has gone.
+        connection.shutdown(socket.SHUT_WR)
+        await _read_all(connection)
+        raise
+    except ConnectionError:
+        return bytearray()
+
+
+async def _read_all(connection: socket.socket) -> bytearray:
     data = bytearray()
-    while chunk := await asyncio.get_running_loop().sock_recv(line, 2**16):
+    while chunk := await asyncio.get_running_loop().sock_recv(connection, READ_BYTES):
         data += chunk
     return data
 
 
-_of_process = cache(lambda pid: Supervisor())
+def _outcome_in(reply: bytearray) -> Outcome:
+    result: OutcomeFields | str = marshal.loads(reply) if reply else "the process that watched it was killed"
+    if isinstance(result, str):
+        raise OutageError(f"The sandbox could not run a command: {result}")
+    return Outcome(**result)
 
 
 def supervisor() -> Supervisor:
-    """This process's warden, started on first use."""
-    return _of_process(os.getpid())
+    """This process's supervisor, started on first use."""
+    return _supervisor_of(os.getpid())
+
+
+@cache
+def _supervisor_of(pid: int) -> Supervisor:
+    """Cached by pid, so that a forked process starts its own."""
+    return Supervisor()

@@ -1,17 +1,15 @@
-"""A jail's view of the machine's files, worked out once and shared by every back end."""
+"""Which of the machine's files a command sees, worked out once and shared by every back end."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
 
 from sapwood.execution.sandbox import host
 from sapwood.execution.sandbox.paths import links_on_the_way, outermost, within
 from sapwood.execution.sandbox.permissions import Permissions
 
-# The variables that bear on what is readable.
-LOCATORS = """PATH VIRTUAL_ENV CONDA_PREFIX JAVA_HOME CUDA_HOME LD_LIBRARY_PATH SSL_CERT_FILE
-    REQUESTS_CA_BUNDLE"""
-ENVIRONMENT = "pyvenv.cfg conda-meta"
+PYTHON_ENVIRONMENT_MARKERS = "pyvenv.cfg conda-meta"
+# Each workspace gets copies of the smallest borrowed files, up to this size in all.
 COPIED_BYTES = 64 * 2**20
 
 
@@ -22,81 +20,137 @@ class VisiblePaths:
     checkout: str
     readable: list[str]
     sealed: list[str]  # the checkout, and all of `denied`
-    holes: list[str]  # those of them that lie in `readable`
+    sealed_in_readable: list[str]
     denied: list[str]  # sealed in `borrowed` too
     borrowed: dict[str, str]  # place in the workspace: the file or folder to show there
     over: dict[str, str]  # place in the workspace: the layer's folder that lies over that one
     copied: set[str]  # the borrowed single files of which each workspace has a copy
     layer: str
     links: dict[str, str]  # the symbolic links by which readable paths are known
-    home: dict[str, str]  # links to make in the private home folder
+    home_links: dict[str, str]  # links to make in the private home folder
     environments: list[str]  # Python environments, borrowed or on PATH
 
     @property
-    def lent(self) -> list[str]:
+    def borrowed_sources(self) -> list[str]:
+        """Every file and folder that is shown at a borrowed place."""
         return [*self.borrowed.values(), *self.over.values()]
 
 
 def find_visible_paths(permissions: Permissions, env: dict[str, str], private: str) -> VisiblePaths:
-    checkout, layer = (
-        os.path.realpath(permissions.checkout),
-        os.path.realpath(permissions.layer) if permissions.layer else "",
-    )
-    asked = [os.path.abspath(path) for path in permissions.read]
-    keys = [path for path in host.matching(host.KEYS) if not any(within(each, [path]) for each in asked)]
-    denied = [
-        os.path.realpath(path) for path in (*map(str, permissions.deny), *host.matching(host.TOKENS), *keys, private)
-    ]
+    """`private` is the folder that holds every command's private folder."""
+    checkout = os.path.realpath(permissions.checkout)
+    layer = os.path.realpath(permissions.layer) if permissions.layer else ""
+    requested = [os.path.abspath(path) for path in permissions.read]
+    denied = _denied_paths(permissions, requested, private)
     sealed = outermost([checkout, *denied])
 
-    places = outermost(map(os.path.normpath, permissions.borrowed))
-    from_checkout = set(places).difference(permissions.remade)
-    borrowed = _sources(from_checkout, checkout, denied)
-    borrowed |= {place: os.path.realpath(still) for place, still in permissions.held_files if place in from_checkout}
-    over = {}
-    for place in places if layer else ():
-        if os.path.exists(top := os.path.join(layer, place)) and os.path.realpath(top) == top:
-            if not os.path.isdir(top) or not os.path.isdir(borrowed.get(place, "")):
-                borrowed[place] = top
-            elif os.listdir(top):
-                over[place] = top
-    files = sorted(filter(os.path.isfile, borrowed.values()), key=os.path.getsize)
-    totals = accumulate(map(os.path.getsize, files))
+    borrowed, over = _borrowed_paths(permissions, checkout, layer, denied)
+    sources = [*borrowed.values(), *over.values()]
+    borrowed_environments = [path for path in sources if host.matching(PYTHON_ENVIRONMENT_MARKERS, path)]
+    prefixes_on_path = [os.path.dirname(folder) for folder in env["PATH"].split(os.pathsep)]
 
-    environments = [path for path in (*borrowed.values(), *over.values()) if host.matching(ENVIRONMENT, path)]
     caches = host.caches()
-    named = list(filter(os.path.exists, {*host.readable(env, environments), *caches.values(), *asked}))
-    readable = outermost(path for path in map(os.path.realpath, named) if not within(path, sealed))
-    links: dict[str, str] = {}
-    for path in (*named, os.path.abspath(permissions.checkout)):
-        links |= links_on_the_way(path)
+    allowed = {*host.readable(env, borrowed_environments), *caches.values(), *requested}
+    existing = [path for path in allowed if os.path.exists(path)]
+    real_paths = [os.path.realpath(path) for path in existing]
+    readable = outermost(path for path in real_paths if not within(path, sealed))
+    links = _links_to([*existing, os.path.abspath(permissions.checkout)], skipping=readable + sealed)
 
-    user = os.path.expanduser("~")
-    in_home = [*host.matching("* .*", user)] if within(user, asked) else asked
-    home = caches | {os.path.relpath(path, user): path for path in in_home if within(path, [user])}
     return VisiblePaths(
         checkout=checkout,
         readable=readable,
         sealed=sealed,
-        holes=[path for path in sealed if within(path, readable)],
+        sealed_in_readable=[path for path in sealed if within(path, readable)],
         denied=denied,
         borrowed=borrowed,
         over=over,
-        copied={file for file, total in zip(files, totals, strict=True) if total <= COPIED_BYTES},
+        copied=_files_to_copy(borrowed.values()),
         layer=layer,
-        links={link: target for link, target in links.items() if not within(link, readable + sealed)},
-        home={place: home[place] for place in outermost(home)},
-        environments=environments + [os.path.dirname(folder) for folder in env["PATH"].split(os.pathsep)],
+        links=links,
+        home_links=_home_links(caches, requested),
+        environments=borrowed_environments + prefixes_on_path,
     )
 
 
-def _sources(places: set[str], checkout: str, denied: list[str]) -> dict[str, str]:
+def _denied_paths(permissions: Permissions, requested: list[str], private: str) -> list[str]:
+    paths = [str(path) for path in permissions.deny]
+    paths += host.matching(host.TOKENS)
+    for keys in host.matching(host.KEYS):
+        is_named_by_task = any(within(path, [keys]) for path in requested)
+        if not is_named_by_task:
+            paths.append(keys)
+    paths.append(private)
+    return [os.path.realpath(path) for path in paths]
+
+
+def _borrowed_paths(
+    permissions: Permissions, checkout: str, layer: str, denied: list[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The `borrowed` and the `over` of `VisiblePaths`."""
+    places = outermost(map(os.path.normpath, permissions.borrowed))
+    from_checkout = set(places).difference(permissions.remade)
+    borrowed = _sources_in_checkout(from_checkout, checkout, denied)
+    for place, held_copy in permissions.held_files:
+        if place in from_checkout:
+            borrowed[place] = os.path.realpath(held_copy)
+
+    over: dict[str, str] = {}
+    if not layer:
+        return borrowed, over
+    for place in places:
+        in_layer = os.path.join(layer, place)
+        if not os.path.exists(in_layer) or os.path.realpath(in_layer) != in_layer:
+            continue
+        both_are_folders = os.path.isdir(in_layer) and os.path.isdir(borrowed.get(place, ""))
+        if not both_are_folders:
+            borrowed[place] = in_layer
+        elif os.listdir(in_layer):
+            over[place] = in_layer
+    return borrowed, over
+
+
+def _sources_in_checkout(places: set[str], checkout: str, denied: list[str]) -> dict[str, str]:
     """What each borrowed place leads to. A link must not open a part of the checkout that is not itself borrowed."""
     sources = {place: os.path.realpath(os.path.join(checkout, place)) for place in sorted(places)}
-    proper = [source for place, source in sources.items() if source == os.path.join(checkout, place)]
-    return {
-        place: source
-        for place, source in sources.items()
-        if os.path.exists(source) and not within(source, denied) and not within(checkout, [source])
-        if not within(source, [checkout]) or within(source, proper)
-    }
+    borrowed_directly = [source for place, source in sources.items() if source == os.path.join(checkout, place)]
+    allowed = {}
+    for place, source in sources.items():
+        if not os.path.exists(source) or within(source, denied):
+            continue
+        opens_whole_checkout = within(checkout, [source])
+        opens_unborrowed_part = within(source, [checkout]) and not within(source, borrowed_directly)
+        if not opens_whole_checkout and not opens_unborrowed_part:
+            allowed[place] = source
+    return allowed
+
+
+def _files_to_copy(sources: Iterable[str]) -> set[str]:
+    files = [source for source in sources if os.path.isfile(source)]
+    copied = set()
+    total_bytes = 0
+    for file in sorted(files, key=os.path.getsize):
+        total_bytes += os.path.getsize(file)
+        if total_bytes <= COPIED_BYTES:
+            copied.add(file)
+    return copied
+
+
+def _links_to(paths: list[str], skipping: list[str]) -> dict[str, str]:
+    """The links that are followed on the way to `paths`, but for those that lie in `skipping`."""
+    links: dict[str, str] = {}
+    for path in paths:
+        links |= links_on_the_way(path)
+    return {link: target for link, target in links.items() if not within(link, skipping)}
+
+
+def _home_links(caches: dict[str, str], requested: list[str]) -> dict[str, str]:
+    """Shows the caches, and what the task may read of the user's home folder, at their usual places."""
+    user_home = os.path.expanduser("~")
+    shown = requested
+    if within(user_home, requested):
+        shown = host.matching("* .*", user_home)
+    links = dict(caches)
+    for path in shown:
+        if within(path, [user_home]):
+            links[os.path.relpath(path, user_home)] = path
+    return {place: links[place] for place in outermost(links)}

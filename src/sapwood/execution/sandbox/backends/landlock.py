@@ -4,17 +4,17 @@ import filecmp
 import os
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 from sapwood.execution.sandbox import host
 from sapwood.execution.sandbox.backends.relocated import Relocated
 from sapwood.execution.sandbox.paths import around, within
 from sapwood.execution.sandbox.permissions import Permissions
 from sapwood.execution.sandbox.supervisor import rules, seccomp
+from sapwood.execution.sandbox.supervisor.order import LandlockTerms, Order
 from sapwood.execution.sandbox.visible_paths import VisiblePaths
 
 DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
-MANIFESTS = "pyproject.toml setup.cfg tox.ini Cargo.toml .cargo/config.toml package.json"
+MANIFESTS = ["pyproject.toml", "setup.cfg", "tox.ini", "Cargo.toml", ".cargo/config.toml", "package.json"]
 
 
 class Landlock(Relocated):
@@ -23,53 +23,72 @@ class Landlock(Relocated):
     def __init__(self, abi: int) -> None:
         super().__init__()
         self._abi = abi
-        self._public: set[str] = set()
+        self._public_manifests: set[str] = set()
         self._gpus = host.matching(host.GPUS)
-        self._filter = cache(partial(seccomp.beside_landlock, abi, bool(self._gpus)))
+        self._filter_for = cache(partial(seccomp.beside_landlock, abi, gpu=bool(self._gpus)))
 
-    def _confine(self, order: dict[str, Any], permissions: Permissions, view: VisiblePaths) -> dict[str, Any]:
+    def _confine(self, order: Order, permissions: Permissions, visible: VisiblePaths) -> None:
         private = order["private"]
         writable = [os.path.realpath(permissions.workspace), f"{private}/home", f"{private}/tmp"]
-        writable += [part for folder in permissions.write for part in around(os.path.realpath(folder), view.sealed)]
-        listable = _listable(view)
-        terms = {
-            "abi": self._abi,
-            "grants": [
-                (rules.READ, [*_readable(view), *self._manifests(permissions, view), "/proc", f"{private}/stdin"]),
-                (rules.DEVICE, DEVICES + self._gpus),
-                (rules.WRITE, writable),
-            ],
-            "filter": self._filter(
-                permissions.network, bool(permissions.port) and not permissions.network, bool(listable)
-            ),
-            "broker": (writable, listable, f"{private}/shm", permissions.network, permissions.port),
-        }
-        return super()._confine(order, permissions, view) | {"landlock": terms}
+        for folder in permissions.write:
+            writable += around(os.path.realpath(folder), visible.sealed)
+        listable = _listable(visible)
+        readable = [*_readable(visible), *self._readable_manifests(permissions, visible), "/proc", f"{private}/stdin"]
+        bridged = bool(permissions.port) and not permissions.network
+        order["landlock"] = LandlockTerms(
+            abi=self._abi,
+            grants=[(rules.READ, readable), (rules.DEVICE, DEVICES + self._gpus), (rules.WRITE, writable)],
+            seccomp_filter=self._filter_for(network=permissions.network, bridged=bridged, listing=bool(listable)),
+            writable=writable,
+            listable=listable,
+            shared_memory=f"{private}/shm",
+            network=permissions.network,
+            port=permissions.port,
+        )
+        super()._confine(order, permissions, visible)
 
-    def _manifests(self, permissions: Permissions, view: VisiblePaths) -> list[str]:
+    def _readable_manifests(self, permissions: Permissions, visible: VisiblePaths) -> list[str]:
         """The checkout's manifests of which a workspace has held an exact copy, so that they are no secret.
 
         pytest and cargo search upwards from the workspace, and give up at a file that they cannot read.
         """
-        paths = {name: os.path.join(view.checkout, name) for name in MANIFESTS.split()}
-        for name, path in paths.items():
-            if path in self._public or not os.path.isfile(path):
-                continue
-            copy = os.path.realpath(permissions.workspace / name)
-            held = within(copy, [os.path.realpath(permissions.workspace)]) and os.path.isfile(copy)
-            if held and filecmp.cmp(path, copy, shallow=False):
-                self._public.add(path)
-        return [path for path in paths.values() if path in self._public and not within(path, view.denied)]
+        readable = []
+        for name in MANIFESTS:
+            manifest = os.path.join(visible.checkout, name)
+            if manifest not in self._public_manifests and _has_copy(permissions.workspace, name, manifest):
+                self._public_manifests.add(manifest)
+            if manifest in self._public_manifests and not within(manifest, visible.denied):
+                readable.append(manifest)
+        return readable
+
+
+def _has_copy(workspace: Path, name: str, original: str) -> bool:
+    """Whether the workspace's file `name` equals `original`. A link that leads out of the workspace does not count."""
+    if not os.path.isfile(original):
+        return False
+    copy = os.path.realpath(workspace / name)
+    if not within(copy, [os.path.realpath(workspace)]) or not os.path.isfile(copy):
+        return False
+    return filecmp.cmp(original, copy, shallow=False)
 
 
 @lru_cache(maxsize=64)
-def _readable(view: VisiblePaths) -> list[str]:
+def _readable(visible: VisiblePaths) -> list[str]:
     # Landlock can only allow, so a folder with a secret in it is allowed piece by piece.
-    pieces = [piece for path in view.readable for piece in around(path, view.holes)]
-    return pieces + [piece for path in view.lent for piece in around(path, view.denied)]
+    pieces = []
+    for path in visible.readable:
+        pieces += around(path, visible.sealed_in_readable)
+    for path in visible.borrowed_sources:
+        pieces += around(path, visible.denied)
+    return pieces
 
 
 @lru_cache(maxsize=64)
-def _listable(view: VisiblePaths) -> set[str]:
+def _listable(visible: VisiblePaths) -> set[str]:
     """The readable folders with a secret in them. A rule to list one would also list the folders that are sealed."""
-    return {str(above) for hole in view.holes for above in Path(hole).parents if within(str(above), view.readable)}
+    folders = set()
+    for secret in visible.sealed_in_readable:
+        for parent in Path(secret).parents:
+            if within(str(parent), visible.readable):
+                folders.add(str(parent))
+    return folders

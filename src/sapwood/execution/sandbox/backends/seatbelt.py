@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from sapwood.execution.sandbox.backends.relocated import Relocated
 from sapwood.execution.sandbox.paths import within
 from sapwood.execution.sandbox.permissions import Permissions
+from sapwood.execution.sandbox.supervisor.order import Order
 from sapwood.execution.sandbox.visible_paths import VisiblePaths
 
 BASE = """(version 1)
@@ -31,30 +31,36 @@ USE = f"{READ} file-write* network-bind network-inbound network-outbound"
 class Seatbelt(Relocated):
     name = "seatbelt"
 
-    def _confine(self, order: dict[str, Any], permissions: Permissions, view: VisiblePaths) -> dict[str, Any]:
+    def _confine(self, order: Order, permissions: Permissions, visible: VisiblePaths) -> None:
+        # Paths go in as parameters, so that no character in one can change the profile.
         paths: list[str] = []
 
         def rule(verdict: str, operations: str, folders: Iterable[str]) -> str:
-            # Paths go in as parameters, so that no character in one can change the profile.
-            first = len(paths)
-            paths.extend(folders)
-            filters = " ".join(f'(subpath (param "P{n}"))' for n in range(first, len(paths)))
-            return f"({verdict} {operations} {filters})" if filters else ""
+            filters = []
+            for folder in folders:
+                filters.append(f'(subpath (param "P{len(paths)}"))')
+                paths.append(folder)
+            if not filters:
+                return ""
+            return f"({verdict} {operations} {' '.join(filters)})"
 
-        write = [os.path.realpath(folder) for folder in permissions.write]
-        shown = [*view.lent, *write]
+        writable = [os.path.realpath(folder) for folder in permissions.write]
+        reopened = [*visible.borrowed_sources, *writable]
+        sealed_in_reopened = [path for path in visible.sealed + visible.denied if within(path, reopened)]
         # Of the rules that match, the last one wins.
         profile = [
             BASE,
             NETWORK if permissions.network else "",
             PORT.format(permissions.port) if permissions.port else "",
-            rule("allow", READ, view.readable),
-            rule("deny", READ, view.sealed),
-            rule("allow", READ, view.lent),
-            rule("allow", USE, write),
-            rule("deny", USE, [path for path in view.sealed + view.denied if within(path, shown)]),
+            rule("allow", READ, visible.readable),
+            rule("deny", READ, visible.sealed),
+            rule("allow", READ, visible.borrowed_sources),
+            rule("allow", USE, writable),
+            rule("deny", USE, sealed_in_reopened),
             rule("allow", USE, [os.path.realpath(permissions.workspace), order["private"]]),
         ]
-        parameters = [word for n, path in enumerate(paths) for word in ("-D", f"P{n}={path}")]
-        argv = ["/usr/bin/sandbox-exec", "-p", "\n".join(profile), *parameters, *order["argv"]]
-        return super()._confine(order, permissions, view) | {"argv": argv}
+        argv = ["/usr/bin/sandbox-exec", "-p", "\n".join(profile)]
+        for number, path in enumerate(paths):
+            argv += ["-D", f"P{number}={path}"]
+        order["argv"] = argv + order["argv"]
+        super()._confine(order, permissions, visible)

@@ -2,42 +2,49 @@
 
 import os
 import signal
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from . import process_tree
-from .confinement import Lock
+from .confinement import Confinement
+from .order import CANNOT_START, FILTER_DESCRIPTOR, Order
 
 
-def _furnish(order: dict[str, Any]) -> int:
-    """Makes the private folders, and returns a descriptor of the command's input."""
+def make_private_folder(order: Order) -> None:
     private = order["private"]
     for name in ("", *order["folders"]):
         os.mkdir(f"{private}/{name}", 0o700)
-    for place, target in order["home"].items():
-        os.makedirs(os.path.dirname(f"{private}/home/{place}"), exist_ok=True)
-        os.symlink(target, f"{private}/home/{place}")
-    with open(f"{private}/stdin", "wb") as file:
+    for place, target in order["home_links"].items():
+        link = f"{private}/home/{place}"
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        os.symlink(target, link)
+
+
+def open_stdin(order: Order) -> int:
+    """Stores the command's input in its private folder, and returns a descriptor that reads it."""
+    path = f"{order['private']}/stdin"
+    with open(path, "wb") as file:
         file.write(order["stdin"])
-    return os.open(f"{private}/stdin", os.O_RDONLY)
+    return os.open(path, os.O_RDONLY)
 
 
-def _become(order: dict[str, Any], streams: dict[int, int], lock: Lock | None) -> NoReturn:
+def exec_command(order: Order, streams: dict[int, int], confinement: Confinement | None) -> NoReturn:
+    """`streams` maps the number of each of the command's descriptors to ours."""
     try:
         for number, descriptor in streams.items():
             os.dup2(descriptor, number)
-        if text := order.get("descriptor_3"):
-            pipe = os.pipe()
-            os.write(pipe[1], text)
-            os.dup2(pipe[0], 3)
+        if order["bubblewrap_filter"]:
+            read_end, write_end = os.pipe()
+            os.write(write_end, order["bubblewrap_filter"])
+            os.dup2(read_end, FILTER_DESCRIPTOR)
         os.setsid()
         process_tree.die_with_parent()
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.chdir(order["cwd"])
-        if lock:
-            lock.enter()
+        if confinement:
+            confinement.enter()
         os.execve(order["argv"][0], order["argv"], order["env"])
     except Exception as error:
         os.write(2, f"sapwood: cannot start the command: {error}\n".encode(errors="replace"))
     finally:
-        os._exit(126)
+        os._exit(CANNOT_START)

@@ -10,28 +10,33 @@ from . import process_tree
 from .tidy import remove
 
 
-def _listen(path: str) -> socket.socket:
+def listen(path: str) -> socket.socket:
     remove(path)
     return socket.create_server(path, family=socket.AF_UNIX)
 
 
-def _hold(door: socket.socket, harness: socket.socket) -> float:
-    """Keeps the command still until every caller at the door has hung up. Returns the seconds that this took."""
-    began, stopped = time.monotonic(), process_tree.pause()
-    callers = [_greet(door)]
-    while callers and harness not in (ready := select.select([*callers, door, harness], [], [])[0]):
-        for line in ready:
-            if line is door:
-                callers.append(_greet(door))
+def pause_for_callers(listener: socket.socket, harness: socket.socket) -> float:
+    """Stops the command until every caller, or the harness, has hung up. Returns the seconds that this took."""
+    began = time.monotonic()
+    stopped = process_tree.pause()
+    callers = [_accept(listener)]
+    while callers:
+        ready, _, _ = select.select([*callers, listener, harness], [], [])
+        if harness in ready:
+            break
+        for connection in ready:
+            if connection is listener:
+                callers.append(_accept(listener))
             else:
-                callers.remove(line)
-                line.close()
+                callers.remove(connection)
+                connection.close()
     process_tree.send(stopped, signal.SIGCONT)
     return time.monotonic() - began
 
 
-def _greet(door: socket.socket) -> socket.socket:
-    caller = door.accept()[0]
+def _accept(listener: socket.socket) -> socket.socket:
+    """Takes the next caller, and tells it that the command has stopped."""
+    caller, _ = listener.accept()
     with contextlib.suppress(ConnectionError):
         caller.send(b".")
     return caller

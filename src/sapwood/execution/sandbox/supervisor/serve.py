@@ -1,4 +1,4 @@
-"""Forks a keeper for each command, which is far cheaper than starting an interpreter."""
+"""Forks a monitor for each command, which is far cheaper than starting an interpreter."""
 
 import contextlib
 import gc
@@ -7,41 +7,55 @@ import os
 import socket
 
 from . import process_tree
-from .monitor import keep
+from .monitor import Monitor
+from .order import Order
 from .tidy import remove
 
 
 def serve(root: str) -> None:
-    """Serves until the harness's end of standard input closes."""
-    gc.disable()  # A collection in a keeper would copy every page that it shares with us.
-    os.dup(0)  # Keeps 3 free of other uses, for a command that is given a fourth descriptor.
+    """Serves until the harness's end of standard input closes. The harness sends one connection for each command."""
+    gc.disable()  # A collection in a monitor would copy every page that it shares with us.
+    os.dup(0)  # Keeps descriptor 3 free of other uses, for a command that is given FILTER_DESCRIPTOR.
     harness = socket.socket(fileno=0)
-    while descriptors := socket.recv_fds(harness, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as line:
-            line.set_inheritable(False)
-            if os.fork() == 0:
-                try:
-                    _answer(line)
-                finally:
-                    os._exit(0)
+    while True:
+        _, descriptors, _, _ = socket.recv_fds(harness, 1, 1)
+        if not descriptors:
+            break
+        _fork_monitor(descriptors[0])
         process_tree.reap()
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
+    _wait_for_monitors()
     remove(root)
 
 
-def _answer(line: socket.socket) -> None:
-    order = marshal.load(line.makefile("rb"))
+def _fork_monitor(descriptor: int) -> None:
+    with socket.socket(fileno=descriptor) as connection:
+        connection.set_inheritable(False)
+        if os.fork() == 0:
+            try:
+                _answer(connection)
+            finally:
+                os._exit(0)
+
+
+def _wait_for_monitors() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
+def _answer(connection: socket.socket) -> None:
+    """Reads an order and replies with its outcome, or with a string that says why it could not be run."""
+    order: Order = marshal.load(connection.makefile("rb"))
     try:
-        reply = marshal.dumps(keep(order, line))
+        outcome = Monitor(order, connection).run()
+        reply = marshal.dumps(dict(outcome))
     except Exception as error:
         reply = marshal.dumps(str(error))
     # Deleting can be slow, so the harness does not wait for it. No command can read the folder meanwhile.
-    rubbish = order["private"] + ".old"
+    to_delete = order["private"] + ".old"
     with contextlib.suppress(FileNotFoundError):
-        os.rename(order["private"], rubbish)
+        os.rename(order["private"], to_delete)
     with contextlib.suppress(ConnectionError):
-        line.sendall(reply)
-        line.shutdown(socket.SHUT_WR)
-    remove(rubbish)
+        connection.sendall(reply)
+        connection.shutdown(socket.SHUT_WR)
+    remove(to_delete)
