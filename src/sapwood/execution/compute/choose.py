@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 
 from sapwood.errors import UsageError
-from sapwood.execution.compute.gpus import VISIBLE, visible_gpus
+from sapwood.execution.compute.gpus import VISIBLE_DEVICES, visible_gpus
 from sapwood.execution.compute.machines import Machines
 from sapwood.execution.sandbox import Permissions, Sandbox
 from sapwood.task.schema import Task
@@ -18,13 +18,21 @@ async def open_machines(task: Task, sandbox: Sandbox, widest: Permissions | None
         from sapwood.execution.compute.ray.driver import open_cluster
 
         return await open_cluster(task, sandbox, widest)
-    gpus, each = visible_gpus(), task.resources.gpus
-    if each is None:
-        each = len(gpus) and max(1, len(gpus) // task.search.parallel)
-    elif each > len(gpus):
-        source = f"{VISIBLE} names" if VISIBLE in os.environ else "nvidia-smi lists"
-        raise UsageError(f"Each attempt asks for {count(each, 'GPU')}, but {source} {len(gpus)}. Lower --gpus.")
-    return Machines(sandbox, gpus, each)
+    gpus = visible_gpus()
+    return Machines(sandbox, gpus, _gpus_per_attempt(task, len(gpus)))
+
+
+def _gpus_per_attempt(task: Task, available: int) -> int:
+    """What the task asks for, or else an even share."""
+    wanted = task.resources.gpus
+    if wanted is None:
+        if not available:
+            return 0
+        return max(1, available // task.search.parallel)
+    if wanted > available:
+        source = f"{VISIBLE_DEVICES} names" if VISIBLE_DEVICES in os.environ else "nvidia-smi lists"
+        raise UsageError(f"Each attempt asks for {count(wanted, 'GPU')}, but {source} {available}. Lower --gpus.")
+    return wanted
 
 
 def require_ray() -> None:

@@ -1,9 +1,10 @@
 """The driver's side. Nodes keep nothing between commands, so any of them can take the next piece of work."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, ExitStack
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -14,13 +15,13 @@ import ray
 from ray.exceptions import RayError
 
 from sapwood.errors import OutageError, UsageError
-from sapwood.execution.compute.gpus import VISIBLE, visible_gpus
+from sapwood.execution.compute.gpus import VISIBLE_DEVICES, visible_gpus
 from sapwood.execution.compute.machine_lock import Activity, MachineLock
 from sapwood.execution.compute.machines import Machines
 from sapwood.execution.compute.ray import files
 from sapwood.execution.compute.ray.connection import connected
-from sapwood.execution.compute.ray.node import Order
-from sapwood.execution.compute.ray.reservations import Place, Reservations
+from sapwood.execution.compute.ray.node import NodeRequest, NodeResult
+from sapwood.execution.compute.ray.reservations import Reservation, Reservations
 from sapwood.execution.result_file import VARIABLE
 from sapwood.execution.sandbox import Outcome, Permissions, Sandbox, host
 from sapwood.execution.sandbox.supervisor_client import supervisor
@@ -29,8 +30,12 @@ from sapwood.execution.threads import in_thread
 from sapwood.task.schema import Task
 from sapwood.text import clip
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
+
 TRIES = 3
+MAX_ERROR_CHARACTERS = 1500
 
 
 class Cluster(Machines):
@@ -38,56 +43,69 @@ class Cluster(Machines):
 
     def __init__(self, task: Task, sandbox: Sandbox, connection: ExitStack) -> None:
         super().__init__(sandbox, visible_gpus())
-        self._produce = task.evaluate.produce
+        self._produce_command = task.evaluate.produce
         self._connection = connection
         self._reservations = Reservations(task, sandbox.name)
         connection.callback(self._reservations.close)
         # By address, since the driver and several nodes can share one machine.
-        self._turns_at = defaultdict(MachineLock, dict.fromkeys(("", ray.util.get_node_ip_address()), self._turns))
-        self._place: ContextVar[Place | None] = ContextVar("place", default=None)
+        self._locks: defaultdict[str, MachineLock] = defaultdict(MachineLock)
+        self._locks[""] = self._lock
+        self._locks[ray.util.get_node_ip_address()] = self._lock
+        self._context_reservation: ContextVar[Reservation | None] = ContextVar("reservation", default=None)
         self._listers: dict[Path, files.Lister] = {}
-        self._needs: dict[object, dict[str, int]] = {}
+        self._needs_cache: dict[object, dict[str, int]] = {}
 
     async def check_nodes(self, permissions: Permissions | None) -> None:
-        if not (peers := self._reservations.peers()):
-            raise UsageError(f"{self._reservations.no_room()} Lower --cpus or --gpus.")
+        """Refuses a cluster that has no node large enough, or one that can't run commands with these permissions."""
+        peers = self._reservations.refresh_peers()
+        if not peers:
+            raise UsageError(f"{self._reservations.no_room_message()} Lower --cpus or --gpus.")
         for peer in peers.values():
             try:
-                await peer.check(self._needs_of(permissions) if permissions else {})
+                needs = self._needs_of(permissions) if permissions else {}
+                await peer.check(needs)
             except RayError as error:
-                if peer not in self._reservations.peers().values():  # Ray lists a lost node for some seconds more.
+                # Ray lists a lost node for some seconds more.
+                if peer not in self._reservations.refresh_peers().values():
                     continue
-                advice = f"Every node needs Sapwood, with its ray extra, in Ray's own Python.\n{clip(str(error), 1500)}"
-                raise UsageError(f"Sapwood did not start on the node at {peer.address}. {advice}") from None
+                raise UsageError(
+                    f"Sapwood did not start on the node at {peer.address}. "
+                    "Every node needs Sapwood, with its ray extra, in Ray's own Python.\n"
+                    f"{clip(str(error), MAX_ERROR_CHARACTERS)}"
+                ) from None
             except OutageError as error:
                 raise UsageError(str(error)) from None
 
     async def placed(self, work: Callable[[], Awaitable[T]]) -> T:
-        if self._place.get():
+        if self._context_reservation.get():
             return await work()
-        async with self._turns.aside():
+        async with self._lock.aside():
             for _ in range(TRIES):
                 try:
                     return await self._on_a_node(work)
                 except RayError as error:
-                    if isinstance(cause := getattr(error, "cause", None), UsageError):
+                    cause = getattr(error, "cause", None)
+                    if isinstance(cause, UsageError):
                         raise cause from None
-                    loss = clip(str(error), 1500)
-        raise OutageError(f"The cluster lost the same piece of work {TRIES} times. The last time: {loss}")
+                    last_error = clip(str(error), MAX_ERROR_CHARACTERS)
+                    logger.debug("The cluster lost a piece of work: %s", type(error).__name__)
+        raise OutageError(f"The cluster lost the same piece of work {TRIES} times. The last time: {last_error}")
 
     def place(self) -> str:
-        return place.peer.address if (place := self._place.get()) else ""
+        reservation = self._context_reservation.get()
+        return reservation.peer.address if reservation else ""
 
     def shared(self) -> AbstractAsyncContextManager[None]:
-        return self._turns_at[self.place()].take(alone=False)
+        return self._locks[self.place()].take(alone=False)
 
     def alone(self) -> AbstractAsyncContextManager[None]:
-        return self._turns_at[self.place()].take(alone=True)
+        return self._locks[self.place()].take(alone=True)
 
     async def run(self, command: str, permissions: Permissions, *, timeout: float, stdin: str = "") -> Outcome:
-        if place := self._place.get():
-            return await self._send(place, command, permissions, timeout, stdin)
-        if self._mine.get() not in self._open:
+        """Inside `placed`, runs on that node. Otherwise it runs on any node if in a slot, and here if not."""
+        if reservation := self._context_reservation.get():
+            return await self._run_on_node(reservation, command, permissions, timeout, stdin)
+        if not self._own_open_slot():
             return await super().run(command, permissions, timeout=timeout, stdin=stdin)
 
         async def work() -> Outcome:
@@ -97,51 +115,93 @@ class Cluster(Machines):
         return await self.placed(work)
 
     def activity(self) -> list[Activity]:
-        return [each for turns in set(self._turns_at.values()) for each in turns.activity()]
+        activities = []
+        for lock in set(self._locks.values()):
+            activities += lock.activity()
+        return activities
 
     def close(self) -> None:
         self._connection.close()
 
     async def _on_a_node(self, work: Callable[[], Awaitable[T]]) -> T:
-        async with self._reservations.place() as place:
-            token = self._place.set(place)
+        async with self._reservations.take() as reservation:
+            token = self._context_reservation.set(reservation)
             try:
                 return await work()
             finally:
-                self._place.reset(token)
+                self._context_reservation.reset(token)
 
-    async def _send(self, place: Place, command: str, permissions: Permissions, timeout: float, stdin: str) -> Outcome:
-        await place.peer.check(self._needs_of(permissions))
-        env = {
-            name: value for name, value in host.environment(permissions.env).items() if "VISIBLE_DEVICES" not in name
-        }
-        env = {"OMP_NUM_THREADS": str(math.ceil(self._reservations.wanted["CPU"])), **env, VISIBLE: place.gpus}
-        listing = await in_thread(
-            self._listers.setdefault(permissions.workspace, files.Lister(permissions.workspace)).listing
-        )
+    async def _run_on_node(
+        self, reservation: Reservation, command: str, permissions: Permissions, timeout: float, stdin: str
+    ) -> Outcome:
+        peer = reservation.peer
+        await peer.check(self._needs_of(permissions))
+        env = self._environment_on_node(permissions, reservation)
+        lister = self._listers.setdefault(permissions.workspace, files.Lister(permissions.workspace))
+        listing = await in_thread(lister.listing)
         # Of an evaluation's new files, only those of `produce` are ever read.
-        keep_new_files = VARIABLE not in env or command == self._produce
-        order = Order(command, replace(permissions, env=env), timeout, stdin, listing, keep_new_files)
-        hold = partial(place.peer.paused, permissions.workspace)
-        with self._turns_at[self.place()].holdable(hold) if permissions.holdable else nullcontext():
-            reply = await place.peer.run(order)
-        await in_thread(lambda: files.put(permissions.workspace, reply.changes))
-        # Writes to the result are counted by watching its folder, and what matters is whether there was a second.
-        for _ in range(1 + (reply.result_writes > 1)) if reply.result else ():
-            await in_thread(lambda: files.put(permissions.write[0], reply.result))
-        return reply.outcome
+        is_evaluation = VARIABLE in env
+        keep_new_files = not is_evaluation or command == self._produce_command
+        request = NodeRequest(command, replace(permissions, env=env), timeout, stdin, listing, keep_new_files)
+
+        with ExitStack() as stack:
+            if permissions.holdable:
+                pause = partial(peer.paused, permissions.workspace)
+                stack.enter_context(self._locks[peer.address].pausable(pause))
+            reply = await peer.run(request)
+        outcome = reply.outcome
+        logger.debug(
+            "Ran a command on %s: backend %s, exit code %d, %.3f s",
+            peer.address,
+            self._sandbox.name,
+            outcome.code,
+            outcome.seconds,
+        )
+        await _bring_back_files(reply, permissions)
+        return outcome
+
+    def _environment_on_node(self, permissions: Permissions, reservation: Reservation) -> dict[str, str]:
+        """A command's variables, with the reservation's hardware in place of the driver's."""
+        threads = math.ceil(self._reservations.per_attempt["CPU"])
+        env = {"OMP_NUM_THREADS": str(threads)}
+        for name, value in host.environment(permissions.env).items():
+            if "VISIBLE_DEVICES" not in name:
+                env[name] = value
+        env[VISIBLE_DEVICES] = reservation.gpus
+        return env
 
     def _needs_of(self, permissions: Permissions) -> dict[str, int]:
-        """What a command reads where it lies, so that a node must have it too."""
-        if (key := (permissions.borrowed, permissions.read, permissions.layer)) not in self._needs:
-            view = find_visible_paths(permissions, host.environment(permissions.env), supervisor().root)
-            # A borrowed link is needed as well as what it leads to.
-            places = (
-                permissions.checkout / place for place, source in view.borrowed.items() if source not in view.copied
-            )
-            paths = sorted({*view.lent, *map(str, (*places, *permissions.read))} - view.copied)
-            self._needs[key] = {path: size for path in paths if (size := files.measure(path))}
-        return self._needs[key]
+        key = (permissions.borrowed, permissions.read, permissions.layer)
+        if key not in self._needs_cache:
+            self._needs_cache[key] = _measure_needs(permissions)
+        return self._needs_cache[key]
+
+
+def _measure_needs(permissions: Permissions) -> dict[str, int]:
+    """What a command reads where it lies, so that a node must have it too. Each path comes with its measure."""
+    visible = find_visible_paths(permissions, host.environment(permissions.env), supervisor().root)
+    paths = set(visible.borrowed_sources)
+    paths.update(map(str, permissions.read))
+    for place, source in visible.borrowed.items():
+        # A borrowed link is needed as well as what it leads to.
+        if source not in visible.copied:
+            paths.add(str(permissions.checkout / place))
+
+    needs = {}
+    for path in sorted(paths - visible.copied):
+        if size := files.measure(path):
+            needs[path] = size
+    return needs
+
+
+async def _bring_back_files(reply: NodeResult, permissions: Permissions) -> None:
+    await in_thread(lambda: files.put(permissions.workspace, reply.changes))
+    if not reply.result:
+        return
+    # Writes to the result are counted by watching its folder, and what matters is whether there was a second.
+    writes = 2 if reply.result_writes > 1 else 1
+    for _ in range(writes):
+        await in_thread(lambda: files.put(permissions.write[0], reply.result))
 
 
 async def open_cluster(task: Task, sandbox: Sandbox, widest: Permissions | None) -> Cluster:

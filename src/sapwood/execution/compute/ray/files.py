@@ -11,7 +11,10 @@ from sapwood.errors import OutageError
 from sapwood.execution.folder import Stamp, walk
 from sapwood.execution.sandbox.borrow import clear, make_folder
 
-MAX_BYTES, MAX_FILES, MAX_PATH = 10**9, 100_000, 2_000
+# The most that a node sends back.
+MAX_BYTES = 10**9
+MAX_FILES = 100_000
+MAX_PATH_BYTES = 2_000
 
 
 class Entry(NamedTuple):
@@ -23,14 +26,16 @@ class Entry(NamedTuple):
 
 
 class TooMuchError(Exception):
-    pass
+    """A command left more than a node sends back."""
 
 
 def _entry(path: Path, stamp: Stamp, read: Callable[[Path], bytes]) -> Entry:
     mode, _, mtime_ns, _, _ = stamp
     if stat.S_ISLNK(mode):
         return Entry(mode, mtime_ns, os.readlink(bytes(path)))
-    return Entry(mode, mtime_ns, read(path) if stat.S_ISREG(mode) else b"")
+    if stat.S_ISREG(mode):
+        return Entry(mode, mtime_ns, read(path))
+    return Entry(mode, mtime_ns)
 
 
 class Lister:
@@ -38,14 +43,19 @@ class Lister:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._seen: dict[tuple[str, Stamp], Entry] = {}
+        self._last_seen: dict[tuple[str, Stamp], Entry] = {}
 
     def listing(self) -> dict[str, Entry]:
-        self._seen = {
-            (path, stamp): self._seen.get((path, stamp)) or _entry(self._root / path, stamp, _digest)
-            for path, stamp in walk(self._root)
-        }
-        return {path: entry for (path, _), entry in self._seen.items()}
+        listing = {}
+        seen = {}
+        for path, stamp in walk(self._root):
+            entry = self._last_seen.get((path, stamp))
+            if entry is None:
+                entry = _entry(self._root / path, stamp, _digest)
+            seen[path, stamp] = entry
+            listing[path] = entry
+        self._last_seen = seen
+        return listing
 
 
 def _digest(path: Path) -> bytes:
@@ -55,35 +65,61 @@ def _digest(path: Path) -> bytes:
 
 def changes(root: Path, before: Mapping[str, Stamp], wanted: Callable[[str], bool]) -> dict[str, Entry]:
     """The paths that have gone, and the wanted ones that are new or were touched, with their content."""
-    gone, found, size = dict.fromkeys(before, Entry()), {}, 0
+    present = set()
+    touched = {}
+    total_bytes = 0
     for path, stamp in walk(root):
-        if gone.pop(path, None) is None and len(os.fsencode(path)) > MAX_PATH:
-            raise TooMuchError(f"a path of over {MAX_PATH:,} bytes")
-        if before.get(path) != stamp and wanted(path):
-            found[path], size = stamp, size + stamp[1]
-            if size > MAX_BYTES or len(found) > MAX_FILES:
-                raise TooMuchError(f"over {MAX_BYTES // 10**9} GB or {MAX_FILES:,} files, {path} among them")
+        present.add(path)
+        if path not in before and len(os.fsencode(path)) > MAX_PATH_BYTES:
+            raise TooMuchError(f"a path of over {MAX_PATH_BYTES:,} bytes")
+        if before.get(path) == stamp or not wanted(path):
+            continue
+        touched[path] = stamp
+        _, size, _, _, _ = stamp
+        total_bytes += size
+        if total_bytes > MAX_BYTES or len(touched) > MAX_FILES:
+            raise TooMuchError(f"over {MAX_BYTES // 10**9} GB or {MAX_FILES:,} files, {path} among them")
+
     # A path that has gone is cleared first, as what is put next may replace a folder above it.
-    return dict(reversed(gone.items())) | {path: _entry(root / path, found[path], Path.read_bytes) for path in found}
+    gone = [path for path in before if path not in present]
+    entries = dict.fromkeys(reversed(gone), Entry())
+    for path, stamp in touched.items():
+        entries[path] = _entry(root / path, stamp, Path.read_bytes)
+    return entries
 
 
 def put(root: Path, entries: Mapping[str, Entry], write: Callable[[Path, bytes], object] = Path.write_bytes) -> None:
-    """Every file gets a new inode, so that a scan sees it as touched even if its content is the same."""
-    for path, (mode, mtime_ns, data) in entries.items():
-        if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
+    """Makes `entries` under `root`. `write` makes a file from an entry's data.
+
+    Every file gets a new inode, so that a scan sees it as touched even if its content is the same.
+    """
+    for path, entry in entries.items():
+        if not _is_plain_relative_path(path):
             raise OutageError(f"A node sent {path!r}, which is no path in a workspace.")
-        if stat.S_ISDIR(mode):
-            os.chmod(make_folder(str(root), path), mode & 0o777 | 0o700)
-            continue
-        target = Path(clear(str(root), path))
-        if stat.S_ISLNK(mode):
-            os.symlink(data, target)
-        elif stat.S_ISREG(mode):
-            write(target, data)
-            target.chmod(mode & 0o777)
-            os.utime(target, ns=(mtime_ns, mtime_ns))
-        elif mode:  # A pipe, a socket, or an overlay's mark for a deleted file, which is device 0.
-            os.mknod(target, stat.S_IFMT(mode) | 0o600)
+        _put_entry(root, path, entry, write)
+
+
+def _is_plain_relative_path(path: str) -> bool:
+    if "\0" in path:
+        return False
+    return all(name not in ("", ".", "..") for name in path.split("/"))
+
+
+def _put_entry(root: Path, path: str, entry: Entry, write: Callable[[Path, bytes], object]) -> None:
+    mode, mtime_ns, data = entry
+    if stat.S_ISDIR(mode):
+        folder = make_folder(str(root), path)
+        os.chmod(folder, (mode & 0o777) | 0o700)
+        return
+    target = Path(clear(str(root), path))
+    if stat.S_ISLNK(mode):
+        os.symlink(data, target)
+    elif stat.S_ISREG(mode):
+        write(target, data)
+        target.chmod(mode & 0o777)
+        os.utime(target, ns=(mtime_ns, mtime_ns))
+    elif mode:  # A pipe, a socket, or an overlay's mark for a deleted file, which is device 0.
+        os.mknod(target, stat.S_IFMT(mode) | 0o600)
 
 
 def measure(path: str) -> int:
@@ -92,6 +128,6 @@ def measure(path: str) -> int:
         if not os.path.isdir(path):
             return os.path.getsize(path)
         with os.scandir(path) as entries:
-            return int(any(entries))
+            return 1 if any(entries) else 0
     except OSError:
         return 0

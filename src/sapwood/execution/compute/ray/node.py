@@ -8,7 +8,7 @@ import stat
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -26,42 +26,51 @@ from sapwood.execution.shortage import require_room
 from sapwood.execution.threads import in_thread
 from sapwood.text import list_some
 
-CACHE_SECONDS, GRACE_SECONDS = 3600, 5
+# How long a file stays in the cache after its last use.
+CACHE_SECONDS = 3600
+# How long to wait, after a command was killed, in case the whole node is being shut down.
+SHUTDOWN_GRACE_SECONDS = 5
+FOLDER_NAME_LENGTH = 16
 
 
 @dataclass(frozen=True)
-class Order:
+class NodeRequest:
+    """A command for a node. The paths in `permissions` are the driver's."""
+
     command: str
     permissions: Permissions
     timeout: float
     stdin: str
-    listing: dict[str, Entry]
+    listing: dict[str, Entry]  # the workspace, with a digest for each file's content
     keep_new_files: bool
 
 
 @dataclass(frozen=True)
 class NodeResult:
     outcome: Outcome
-    changes: dict[str, Entry] = field(default_factory=dict)
-    result: dict[str, Entry] = field(default_factory=dict)
+    changes: dict[str, Entry] = field(default_factory=dict)  # to the workspace
+    result: dict[str, Entry] = field(default_factory=dict)  # the result file, if the command wrote one
     result_writes: int = 0
 
 
 class NodeActor:
+    """A `Peer` on the driver calls the public methods, by name."""
+
     def __init__(self) -> None:
-        # No command can read the warden's folder, and the warden deletes it however this process ends.
+        # No command can read the supervisor's folder, and the supervisor deletes it however this process ends.
         self._root = Path(supervisor().root)
-        self._used: dict[bytes, float] = {}
-        self._busy: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # By the digest of each file in the cache.
+        self._last_used: dict[bytes, float] = {}
         # By the driver's port.
         self._tunnels: dict[int, TunnelEnd] = {}
         # By the driver's workspace.
+        self._workspace_locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._pause_names: dict[Path, str] = {}
         self._pauses: defaultdict[Path, AsyncExitStack] = defaultdict(AsyncExitStack)
         (self._root / "cache").mkdir()
 
-    async def seal(self, release: str, backend: str) -> str | None:
-        """Why this node can't be used, if it can't."""
+    async def set_up(self, release: str, backend: str) -> str | None:
+        """Takes the driver's sandbox. Returns why this node can't be used, if it can't."""
         if release != version("sapwood"):
             return f"It has Sapwood {version('sapwood')}. Install {release} there."
         try:
@@ -71,39 +80,43 @@ class NodeActor:
         return None
 
     async def check(self, needs: dict[str, int]) -> str | None:
+        """Says which of the paths in `needs` do not measure here what they do on the driver, if any."""
         missing = [path for path, size in needs.items() if files.measure(path) != size]
+        if not missing:
+            return None
         advice = "Ignored data and sandbox.read are not sent. Mount, copy or link them to the same path on every node."
-        return f"It lacks {list_some(missing)}. {advice}" if missing else None
+        return f"It lacks {list_some(missing)}. {advice}"
 
-    async def lacking(self, digests: list[bytes]) -> list[bytes]:
+    async def not_cached(self, digests: list[bytes]) -> list[bytes]:
+        """Those that the driver must send. The others count as used, and what has long been unused is dropped."""
         now = time.monotonic()
-        self._used |= {digest: now for digest in digests if digest in self._used}
-        for digest in [digest for digest, used in self._used.items() if used < now - CACHE_SECONDS]:
-            del self._used[digest]
-            self._cached(digest).unlink()
-        return [digest for digest in digests if digest not in self._used]
+        for digest in digests:
+            if digest in self._last_used:
+                self._last_used[digest] = now
+        expired = [digest for digest, used in self._last_used.items() if used < now - CACHE_SECONDS]
+        for digest in expired:
+            del self._last_used[digest]
+            self._cache_path(digest).unlink()
+        return [digest for digest in digests if digest not in self._last_used]
 
     async def store(self, contents: dict[bytes, bytes]) -> None:
         for digest, content in contents.items():
-            await asyncio.to_thread(self._cached(digest).write_bytes, content)
-            self._used[digest] = time.monotonic()
+            await asyncio.to_thread(self._cache_path(digest).write_bytes, content)
+            self._last_used[digest] = time.monotonic()
 
-    async def run(self, order: Order) -> NodeResult:
+    async def run(self, request: NodeRequest) -> NodeResult:
+        driver_workspace = request.permissions.workspace
         # A workspace keeps its path from one command to the next, since build tools store it.
-        home = self._root / hashlib.sha256(bytes(order.permissions.workspace)).hexdigest()[:16]
-        port = order.permissions.port
-        async with self._busy[order.permissions.workspace]:
+        folder = self._root / hashlib.sha256(bytes(driver_workspace)).hexdigest()[:FOLDER_NAME_LENGTH]
+        workspace = folder / "files"
+        async with self._workspace_locks[driver_workspace]:
             try:
-                async with (
-                    self._tunnels[port].on_node(order.permissions)
-                    if port
-                    else nullcontext(order.permissions) as permissions
-                ):
-                    self._pause_names[permissions.workspace] = replace(permissions, workspace=home / "files").pause_name
-                    return await self._run(replace(order, permissions=permissions), home / "files", home / "result")
+                async with self._with_local_port(request.permissions) as permissions:
+                    self._pause_names[driver_workspace] = replace(permissions, workspace=workspace).pause_name
+                    return await self._run(replace(request, permissions=permissions), workspace, folder / "result")
             finally:
-                self._tunnels.pop(port, None)
-                await in_thread(lambda: remove(str(home)))
+                self._tunnels.pop(request.permissions.port, None)
+                await in_thread(lambda: remove(str(folder)))
 
     async def pause(self, workspace: Path) -> bool:
         """False if no command runs there."""
@@ -113,7 +126,7 @@ class NodeActor:
             return False
         return True
 
-    async def go_on(self, workspace: Path) -> None:
+    async def resume(self, workspace: Path) -> None:
         await self._pauses[workspace].aclose()
 
     async def open_tunnel(self, port: int) -> None:
@@ -125,55 +138,72 @@ class NodeActor:
     async def into_tunnel(self, port: int, frame: Frame) -> None:
         self._tunnels[port].write(*frame)
 
-    async def settle(self, workspace: Path) -> None:
+    async def wait_until_idle(self, workspace: Path) -> None:
         """Returns once a cancelled command's processes have gone."""
-        async with self._busy[workspace]:
+        async with self._workspace_locks[workspace]:
             pass
 
-    async def _run(self, order: Order, root: Path, results: Path) -> NodeResult:
-        env = dict(order.permissions.env)
-        env["PATH"] += os.pathsep + os.environ.get("PATH", os.defpath)
-        token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray")).expanduser()
-        deny = (*order.permissions.deny, token, Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray"))
-        permissions = replace(
-            order.permissions, workspace=root, write=(results,) * (VARIABLE in env), deny=deny, env=env
-        )
-        if VARIABLE in env:
-            env[VARIABLE] = str(self._sandbox.inside(permissions, results / NAME))
-        root.mkdir(parents=True)
+    def _with_local_port(self, permissions: Permissions) -> AbstractAsyncContextManager[Permissions]:
+        if permissions.port:
+            return self._tunnels[permissions.port].on_node(permissions)
+        return nullcontext(permissions)
+
+    async def _run(self, request: NodeRequest, workspace: Path, results: Path) -> NodeResult:
+        permissions = self._local_permissions(request.permissions, workspace, results)
+        workspace.mkdir(parents=True)
         results.mkdir()
-        before = await in_thread(lambda: self._furnish(permissions, order.listing))
-        with fresh_result(results) as result:
-            outcome = await self._sandbox.run(order.command, permissions, timeout=order.timeout, stdin=order.stdin)
-            writes = result.writes()
+        before = await in_thread(lambda: self._fill_workspace(permissions, request.listing))
+
+        def is_wanted(path: str) -> bool:
+            return request.keep_new_files or path in before
+
+        with fresh_result(results) as result_file:
+            outcome = await self._sandbox.run(
+                request.command, permissions, timeout=request.timeout, stdin=request.stdin
+            )
+            result_writes = result_file.writes()
             if outcome.code:
                 _require_room_on_node(self._root)
             if outcome.killed:
                 # If the node is being shut down, that must be the news, and not a failed command.
-                await asyncio.sleep(GRACE_SECONDS)
+                await asyncio.sleep(SHUTDOWN_GRACE_SECONDS)
             try:
-                changes = await in_thread(
-                    lambda: files.changes(root, before, lambda path: order.keep_new_files or path in before)
-                )
-                return NodeResult(
-                    outcome, changes, await in_thread(lambda: files.changes(results, {}, NAME.__eq__)), writes
-                )
+                changes = await in_thread(lambda: files.changes(workspace, before, is_wanted))
+                result = await in_thread(lambda: files.changes(results, {}, lambda path: path == NAME))
             except files.TooMuchError as error:
                 reason = f"left more than a node sends back: {error}"
                 return NodeResult(replace(outcome, stopped=reason, out_of_memory=False))
+            return NodeResult(outcome, changes, result, result_writes)
 
-    def _furnish(self, permissions: Permissions, listing: dict[str, Entry]) -> dict[str, Stamp]:
-        root = permissions.workspace
+    def _local_permissions(self, permissions: Permissions, workspace: Path, results: Path) -> Permissions:
+        """The driver's permissions, with this node's folders and programs, and with Ray's own files denied."""
+        path = permissions.env["PATH"] + os.pathsep + os.environ.get("PATH", os.defpath)
+        ray_token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray")).expanduser()
+        ray_folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray")
+        local = replace(permissions, workspace=workspace, write=())
+        local = local.widened(deny=[ray_token, ray_folder], env={"PATH": path})
+        if VARIABLE in local.env:
+            result_path = self._sandbox.inside(local, results / NAME)
+            local = local.widened(write=[results], env={VARIABLE: str(result_path)})
+        return local
+
+    def _fill_workspace(self, permissions: Permissions, listing: dict[str, Entry]) -> dict[str, Stamp]:
+        """Makes the driver's files from the cache, and returns the stamp of each path."""
+        workspace = permissions.workspace
         self._sandbox.prepare(permissions)
+        entries = dict(listing)
         # Whether a large borrowed file is a link or a copy is for this node's sandbox to say.
-        ours = {path for path in permissions.borrowed if path in listing and stat.S_ISLNK(listing[path].mode)}
-        entries = {
-            path: entry for path, entry in listing.items() if not (path in ours and os.path.lexists(root / path))
-        }
-        files.put(root, entries, lambda target, digest: shutil.copyfile(self._cached(digest), target))
-        return dict(walk(root))
+        for place in permissions.borrowed:
+            is_link_on_driver = place in entries and stat.S_ISLNK(entries[place].mode)
+            if is_link_on_driver and os.path.lexists(workspace / place):
+                del entries[place]
+        files.put(workspace, entries, self._copy_from_cache)
+        return dict(walk(workspace))
 
-    def _cached(self, digest: bytes) -> Path:
+    def _copy_from_cache(self, target: Path, digest: bytes) -> None:
+        shutil.copyfile(self._cache_path(digest), target)
+
+    def _cache_path(self, digest: bytes) -> Path:
         return self._root / "cache" / digest.hex()
 
 

@@ -13,54 +13,70 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sapwood.errors import OutageError
-from sapwood.execution.compute.ray.node import NodeActor, NodeResult, Order
+from sapwood.execution.compute.ray.node import NodeActor, NodeRequest, NodeResult
 from sapwood.execution.compute.ray.tunnel import Frame, TunnelEnd
 from sapwood.execution.threads import in_thread
 
+# Files are sent in batches of about this size.
 BATCH_BYTES = 64 * 10**6
 
 
 class Peer:
+    """Starts a `NodeActor` on one of the nodes that `ray.nodes()` lists, and calls it."""
+
     def __init__(self, node: dict[str, Any], backend: str) -> None:
         self.address: str = node["NodeManagerAddress"]
-        pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        # The warden must outlive the actor, to clear up after it.
-        spare = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
-        self._actor = ray.remote(num_cpus=0, scheduling_strategy=pinned, runtime_env=spare)(NodeActor).remote()
-        self._sealed = self._actor.seal.remote(version("sapwood"), backend)
-        self._sending = asyncio.Lock()
+        on_this_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        # The supervisor must outlive the actor, to clear up after it.
+        runtime_env = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
+        actor_class = ray.remote(num_cpus=0, scheduling_strategy=on_this_node, runtime_env=runtime_env)(NodeActor)
+        self._actor = actor_class.remote()
+        self._set_up = self._actor.set_up.remote(version("sapwood"), backend)
+        self._upload_lock = asyncio.Lock()
 
     async def check(self, needs: dict[str, int]) -> None:
-        if fault := await self._sealed or (needs and await self._actor.check.remote(needs)):
+        """Raises unless the node has our release, our sandbox and the paths in `needs`."""
+        fault = await self._set_up
+        if not fault and needs:
+            fault = await self._actor.check.remote(needs)
+        if fault:
             raise OutageError(f"The node at {self.address} can't be used. {fault}")
 
-    async def run(self, order: Order) -> NodeResult:
-        root = order.permissions.workspace
-        paths = {entry.data: root / path for path, entry in order.listing.items() if stat.S_ISREG(entry.mode)}
-        async with self._sending:
-            lacking = await self._actor.lacking.remote(list(paths))
-            while lacking:
-                await self._actor.store.remote(await in_thread(lambda: _batch(lacking, paths)))
-        async with self._tunnel(order.permissions.port) if order.permissions.port else nullcontext():
-            reply = self._actor.run.remote(order)
+    async def run(self, request: NodeRequest) -> NodeResult:
+        await self._upload_files(request)
+        port = request.permissions.port
+        tunnel = self._tunnel(port) if port else nullcontext()
+        async with tunnel:
+            reply = self._actor.run.remote(request)
             try:
                 return cast(NodeResult, await reply)
             except asyncio.CancelledError:
                 with suppress(RayError):
                     ray.cancel(reply)
-                    await self._actor.settle.remote(root)
+                    await self._actor.wait_until_idle.remote(request.permissions.workspace)
                 raise
 
     @asynccontextmanager
     async def paused(self, workspace: Path) -> AsyncIterator[None]:
-        """Holds still the command that runs in this workspace."""
+        """Pauses the command that runs in this workspace."""
         try:
             if not await self._actor.pause.remote(workspace):
                 raise ProcessLookupError
             yield
         finally:
             with suppress(RayError):
-                await self._actor.go_on.remote(workspace)
+                await self._actor.resume.remote(workspace)
+
+    async def _upload_files(self, request: NodeRequest) -> None:
+        """Sends the workspace's files that are not in the node's cache."""
+        paths_by_digest = {}
+        for path, entry in request.listing.items():
+            if stat.S_ISREG(entry.mode):
+                paths_by_digest[entry.data] = request.permissions.workspace / path
+        async with self._upload_lock:
+            digests = await self._actor.not_cached.remote(list(paths_by_digest))
+            while digests:
+                await self._actor.store.remote(await in_thread(lambda: _pop_batch(digests, paths_by_digest)))
 
     @asynccontextmanager
     async def _tunnel(self, port: int) -> AsyncIterator[None]:
@@ -72,21 +88,25 @@ class Peer:
                 ray.cancel(frame)
                 raise
 
+        async def send(frame: Frame) -> None:
+            await self._actor.into_tunnel.remote(port, frame)
+
         await self._actor.open_tunnel.remote(port)
-        carrying = asyncio.create_task(
-            TunnelEnd().on_driver(port, receive, lambda frame: self._actor.into_tunnel.remote(port, frame))
-        )
+        driver_end = asyncio.create_task(TunnelEnd().on_driver(port, receive, send))
         try:
             yield
         finally:
-            carrying.cancel()
-            await asyncio.gather(carrying, return_exceptions=True)
+            driver_end.cancel()
+            await asyncio.gather(driver_end, return_exceptions=True)
 
 
-def _batch(digests: list[bytes], paths: dict[bytes, Path]) -> dict[bytes, bytes]:
-    batch, size = {}, 0
-    while digests and size < BATCH_BYTES:
+def _pop_batch(digests: list[bytes], paths_by_digest: dict[bytes, Path]) -> dict[bytes, bytes]:
+    """Takes one batch's digests off the list, and returns each with its file's content."""
+    batch = {}
+    total_bytes = 0
+    while digests and total_bytes < BATCH_BYTES:
         digest = digests.pop()
-        batch[digest] = paths[digest].read_bytes()
-        size += len(batch[digest])
+        content = paths_by_digest[digest].read_bytes()
+        batch[digest] = content
+        total_bytes += len(content)
     return batch
