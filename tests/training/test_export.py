@@ -12,7 +12,8 @@ import pytest
 import sapwood
 from sapwood.search.tree import Round
 from sapwood.training.export.claims import invents_score
-from sapwood.training.export.weights import TARGETS, turns_of, weigh_executor
+from sapwood.training.export.turns import turns_of
+from sapwood.training.export.weights import TARGETS, weigh_executor
 from testbed.project import SECRET, Project
 from testbed.server import Reply, Researcher, call
 from tests.training.support import EVALUATE, edit, report, researched, shell

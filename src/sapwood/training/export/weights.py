@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
-from sapwood.models.conversation import Message, last_object
 from sapwood.search.tree import Round
+from sapwood.training.export.turns import Turn, turns_of
+
+__all__ = ["EARLIER", "TARGETS", "Turn", "turns_of", "weigh_coordinator", "weigh_executor"]
 
 # Every other reason gives weight 0.
 TARGETS = {"improvement", "repair", "recovery", "diagnosis", "investigation", "report", "proposal", "reflection"}
@@ -17,71 +18,6 @@ TELLING_CHARACTERS = 40
 REFUSED = re.compile(r"No rounds are left\.|No more look-ups\.|Error: (?!.*\[exited with code \d+\]$)", re.DOTALL)
 WAITS = re.compile(r"(sleep|wait|watch|jobs|ps|pgrep|top|nvidia-smi|squeue|date|kill -0|tail -[fF])(\s|$)")
 GLANCES = re.compile(r"(cat|tail|head|grep|ls|wc|echo|cd|test|true|while|until|done|\[)(\s|$)")
-WRAPPED = re.compile(r'\bcmd"?: ?("(?:[^"\\]|\\.)*+")')
-EDITING_TOOL = re.compile(r"edit|write|patch", re.IGNORECASE)
-WRITES = re.compile(
-    r"(?<![-=>2])>>?\s*(?!/dev/|/tmp/)[\w./-]{1,200}\.(?!log|out)[a-zA-Z]|\b(sed|perl) -\w*i|\.write(_text)?\("
-    r"|(^|[;&|]\s*)(tee|patch|apply_patch|mv|cp|rm|git (apply|checkout|restore))\s",
-    re.MULTILINE,
-)
-
-
-@dataclass
-class Turn:
-    """A reply, and what came back before the next one."""
-
-    conversation: list[Message]
-    at: int
-    results: list[Message] = field(default_factory=list)
-    # Whether the model has lost sight of earlier results: it is a conversation's first, or follows a compaction.
-    fresh: bool = False
-    why: str = ""
-
-    @property
-    def reply(self) -> Message:
-        return self.conversation[self.at]
-
-    @property
-    def calls(self) -> list[tuple[str, Message]]:
-        functions = (call["function"] for call in self.reply.get("tool_calls", ()))
-        return [(each["name"], last_object(each["arguments"]) or {}) for each in functions]
-
-    @property
-    def commands(self) -> list[str]:
-        """Codex wraps its commands in a script."""
-        scripts = (str(given.get("input", "")) for _, given in self.calls)
-        wrapped = [last_object(f'{{"cmd": {text}}}') or {} for script in scripts for text in WRAPPED.findall(script)]
-        every = [given for _, given in self.calls] + wrapped
-        return [str(given[key]) for given in every for key in ("command", "cmd") if key in given]
-
-    @property
-    def edits(self) -> list[str]:
-        """The text of each change that it makes. A model without tools makes them in its reply."""
-        if not self.calls:
-            return [self.reply["content"]] if self.round else []
-        tools = [given for name, given in self.calls if EDITING_TOOL.search(name) or "*** Begin Patch" in str(given)]
-        written = [" ".join(str(value) for key, value in given.items() if not key.startswith("old")) for given in tools]
-        return written + list(filter(WRITES.search, self.commands))
-
-    @property
-    def round(self) -> int:
-        """The last round that it submitted, or 0."""
-        return max((int(result.get("round", 0)) for result in self.results), default=0)
-
-
-def turns_of(conversations: Sequence[list[Message]]) -> list[Turn]:
-    turns: list[Turn] = []
-    for messages in conversations:
-        fresh = True
-        for at, message in enumerate(messages):
-            if message["role"] == "assistant":
-                turns.append(Turn(messages, at, fresh=fresh))
-                fresh = False
-            elif message["role"] == "compaction":
-                fresh = True
-            elif not fresh:
-                turns[-1].results.append(message)
-    return turns
 
 
 def weigh_executor(turns: list[Turn], rounds: Sequence[Round], start: float, sign: float) -> None:

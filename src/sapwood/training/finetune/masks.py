@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from sapwood.models.local.chat import Chat
-from sapwood.training.finetune.plan import TrainingLine
+from sapwood.training.finetune.data import TrainingLine
 
 Json = dict[str, Any]
 NO_LOSS = -100

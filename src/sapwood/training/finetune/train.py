@@ -18,49 +18,12 @@ import trl
 from sapwood.errors import OutageError, UsageError
 from sapwood.models.local.weights import load_weights
 from sapwood.store.record import Json
-from sapwood.text import count
+from sapwood.training.finetune.examples import Examples
 from sapwood.training.finetune.masks import NO_LOSS, Masker
-from sapwood.training.finetune.plan import STATE, TrainingPlan, read
+from sapwood.training.finetune.plan import STATE, TrainingPlan
 
 # Up to this length, a CPU has the memory to keep its activations and is quicker for it.
 SHORT_TOKENS = 2048
-
-
-class Examples:
-    """Files of trajectories as labelled tokens, with an account of whatever is left out."""
-
-    def __init__(self, masker: Masker, limit: int, tell: Callable[[str], None]) -> None:
-        self._masker, self._limit, self._tell = masker, limit, tell
-        self.skipped = self.too_long = 0
-        self.tools_as_text = False
-
-    def of(self, paths: list[Path]) -> tuple[list[Json], list[Json]]:
-        """Those to train on, and those of the validation split."""
-        splits: tuple[list[Json], list[Json]] = [], []
-        for place, trajectory in read(paths, self._skip):
-            try:
-                made = list(self._masker.examples(trajectory))
-            except ValueError as error:
-                self._skip(place, str(error))
-                continue
-            self.tools_as_text |= not self._masker.renders_tools and any(m.tool_calls for m in trajectory.messages)
-            for tokens, labels, ends in made:
-                fitting = [end for end in ends if end <= self._limit]
-                if lost := len(ends) - len(fitting):
-                    self.too_long += lost
-                    self._tell(
-                        f"{place}: {count(lost, 'weighted turn')} of {len(ends)} left out. "
-                        f"It has {len(tokens):,} tokens, and the limit is {self._limit:,} (--max-length)."
-                    )
-                if fitting:
-                    kept = torch.tensor([tokens, labels], dtype=torch.int32)[:, : fitting[-1]].numpy()
-                    example = {"input_ids": kept[0], "labels": kept[1]}
-                    splits[trajectory.meta.get("split") == "validation"].append(example)
-        return splits
-
-    def _skip(self, place: str, cause: str) -> None:
-        self.skipped += 1
-        self._tell(f"{place} is skipped: {cause}")
 
 
 class Reporter(transformers.TrainerCallback):  # type: ignore[misc]

@@ -12,9 +12,9 @@ import trl
 
 import sapwood
 from sapwood.models.local.runtime import load
+from sapwood.training.finetune.data import TrainingLine
+from sapwood.training.finetune.examples import Examples
 from sapwood.training.finetune.masks import NO_LOSS, Masker
-from sapwood.training.finetune.plan import TrainingLine
-from sapwood.training.finetune.train import Examples
 from testbed.project import Project
 from tests.training.support import EVALUATE, edit, report, researched, shell
 
