@@ -1,4 +1,4 @@
-"""A trajectory as lines of training data."""
+"""A weighed trajectory as lines of training data, in OpenAI chat form."""
 
 from collections.abc import Iterator
 
@@ -8,53 +8,95 @@ from sapwood.store.runs import StoredRun
 from sapwood.training.export.selection import Selector, Trajectory
 from sapwood.training.export.weights import EARLIER, TARGETS
 
+# A stored message's other fields are Sapwood's own.
+CHAT_FIELDS = ("role", "content", "tool_calls", "tool_call_id")
 
-def _meta(run: StoredRun, selector: Selector, found: Trajectory, part: int, parts: int) -> Json:
-    """Dev scores only."""
-    task, tree, node = selector.task, run.state.tree, found.node
-    executor = found.role == "executor"
-    labels = (task.executor.label, task.coordinator.label)[:: 1 if executor else -1]
+
+def lines_of(trajectory: Trajectory) -> Iterator[Json]:
+    """One line for each context that a weighted turn was written in: a compaction starts a new one."""
+    # A reply that a compaction spared is in two contexts. The first takes its reason from here, and so its weight.
+    unused_reasons = {id(turn.reply): turn.why for turn in trajectory.turns}
+    for conversation in trajectory.conversations:
+        messages = _usable_part(conversation, trajectory.role)
+        for context in _contexts(messages):
+            reasons = {}
+            for index, message in enumerate(context):
+                if message["role"] == "assistant":
+                    reasons[index] = unused_reasons.pop(id(message), EARLIER)
+            if TARGETS.isdisjoint(reasons.values()):
+                continue
+            yield {
+                "messages": [_exported(message, reasons.get(index)) for index, message in enumerate(context)],
+                "tools": _tools(messages),
+                "meta": {"weights": [{"message": index, "why": why} for index, why in reasons.items()]},
+            }
+
+
+def describe(run: StoredRun, selector: Selector, trajectory: Trajectory, part: int, parts: int) -> Json:
+    """Where a line came from. It gives dev scores only."""
+    task = selector.task
+    node = trajectory.node
+    if trajectory.role == "executor":
+        model = task.executor.label or task.coordinator.label
+        baseline = node.start_dev
+        score = node.dev
+        rounds = [each.dev for each in node.rounds]
+    else:
+        model = task.coordinator.label or task.executor.label
+        baseline = run.state.tree.root.dev
+        score = run.state.tree.trunk.dev
+        rounds = []
     return {
-        "id": f"{selector.environment}/{run.state.id}/{found.name}/{part}",
+        "id": f"{selector.environment}/{run.state.id}/{trajectory.name}/{part}",
         "environment": selector.environment,
         "run": run.state.id,
         "node": node.id,
-        "role": found.role,
-        "model": labels[0] or labels[1],
+        "role": trajectory.role,
+        "model": model,
         "part": part,
         "parts": parts,
         "metric": task.metric,
         "direction": task.direction,
-        "baseline": node.start_dev if executor else tree.root.dev,
-        "score": node.dev if executor else tree.trunk.dev,
-        "rounds": [each.dev for each in node.rounds if executor],
+        "baseline": baseline,
+        "score": score,
+        "rounds": rounds,
     }
 
 
-def _lines(found: Trajectory) -> Iterator[Json]:
-    """One line for each context that a weighted turn was written in: a compaction starts a new one."""
-    reasons = {id(turn.reply): turn.why for turn in found.turns}
-    for said in found.conversations:
-        said = said[: next((at for at, each in enumerate(said) if each.get("other_context")), len(said))]
-        # The executor's last calls are not run when it is past its allowance.
-        said = said[:-1] if found.role == "executor" and said and "tool_calls" in said[-1] else said
-        for end in [*(at for at, each in enumerate(said) if each["role"] == "compaction"), len(said)]:
-            context = context_of(said[:end])
-            replies = (at for at, each in enumerate(context) if each["role"] == "assistant")
-            why = {at: reasons.pop(id(context[at]), EARLIER) for at in replies}
-            if not TARGETS.isdisjoint(why.values()):
-                weights = [{"message": at, "why": why[at]} for at in why]
-                messages = [_public(each, why.get(at)) for at, each in enumerate(context)]
-                yield {"messages": messages, "tools": _tools(said), "meta": {"weights": weights}}
+def _usable_part(conversation: list[Message], role: str) -> list[Message]:
+    """Up to the first reply whose context was not recorded."""
+    messages = []
+    for message in conversation:
+        if message.get("other_context"):
+            break
+        messages.append(message)
+    # The executor's last calls are not run when it is past its allowance.
+    if role == "executor" and messages and "tool_calls" in messages[-1]:
+        messages.pop()
+    return messages
 
 
-def _public(message: Message, why: str | None) -> Message:
-    shown: Message = {key: message[key] for key in ("role", "content", "tool_calls", "tool_call_id") if key in message}
-    return shown if why is None else shown | {"weight": int(why in TARGETS)}
+def _contexts(messages: list[Message]) -> Iterator[list[Message]]:
+    """What the model saw just before each compaction, and at the end."""
+    for index, message in enumerate(messages):
+        if message["role"] == "compaction":
+            yield context_of(messages[:index])
+    yield context_of(messages)
 
 
-def _tools(said: list[Message]) -> list[Message]:
+def _exported(message: Message, why: str | None) -> Message:
+    exported = {key: message[key] for key in CHAT_FIELDS if key in message}
+    if why is not None:
+        exported["weight"] = 1 if why in TARGETS else 0
+    return exported
+
+
+def _tools(messages: list[Message]) -> list[Message]:
     """An older record has no definitions, and gives only the names of the tools that were called."""
-    names = sorted({call["function"]["name"] for each in said for call in each.get("tool_calls", ())})
-    bare = [offered(name, None, {"type": "object", "properties": {}}) for name in names]
-    return next((each["tools"] for each in said if "tools" in each), bare)
+    names: set[str] = set()
+    for message in messages:
+        if "tools" in message:
+            definitions: list[Message] = message["tools"]
+            return definitions
+        names.update(call["function"]["name"] for call in message.get("tool_calls", ()))
+    return [offered(name, None, {"type": "object", "properties": {}}) for name in sorted(names)]

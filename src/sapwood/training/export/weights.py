@@ -2,110 +2,181 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from sapwood.search.tree import Round
+from sapwood.training.export.marks import is_refusal
+from sapwood.training.export.shell import is_polling
 from sapwood.training.export.turns import Turn, turns_of
 
 __all__ = ["EARLIER", "TARGETS", "Turn", "turns_of", "weigh_coordinator", "weigh_executor"]
 
-# Every other reason gives weight 0.
+# A turn's reason is a label, which the export writes beside its weight. These give weight 1, and any other gives 0.
 TARGETS = {"improvement", "repair", "recovery", "diagnosis", "investigation", "report", "proposal", "reflection"}
-NEAR_DUPLICATE, EARLIER = "near-duplicate round", "weighed in an earlier part"
+NEAR_DUPLICATE = "near-duplicate round"
+EARLIER = "weighed in an earlier part"
+
 # Near duplicates share this much of their words, and score within this share of the whole gain.
-ALIKE, SAME_SCORE = 0.8, 0.01
+SHARED_WORDS = 0.8
+SAME_SCORE = 0.01
 # Shorter results, such as "(no output)", repeat by chance.
-TELLING_CHARACTERS = 40
-REFUSED = re.compile(r"No rounds are left\.|No more look-ups\.|Error: (?!.*\[exited with code \d+\]$)", re.DOTALL)
-WAITS = re.compile(r"(sleep|wait|watch|jobs|ps|pgrep|top|nvidia-smi|squeue|date|kill -0|tail -[fF])(\s|$)")
-GLANCES = re.compile(r"(cat|tail|head|grep|ls|wc|echo|cd|test|true|while|until|done|\[)(\s|$)")
+DISTINCTIVE_CHARACTERS = 40
+
+
+@dataclass(frozen=True)
+class _RoundResult:
+    commit: str | None
+    # Over the attempt's start, and positive when better. None if the round failed.
+    gain: float | None
+    edited_words: set[str]
 
 
 def weigh_executor(turns: list[Turn], rounds: Sequence[Round], start: float, sign: float) -> None:
-    """A turn that edits or submits shares the fate of its round. One that looks around counts if it finds news."""
-    # Edits after the last result belong to the round that the harness scored when the executor stopped.
-    numbers, done, texts = [], 0, [""] * len(rounds)
-    for turn in turns:
-        numbers.append(turn.round - 1 if turn.round > done else done)
-        done = max(done, turn.round)
-        if numbers[-1] < len(rounds):
-            texts[numbers[-1]] += " ".join([*turn.edits, ""])
-    verdicts = [*_verdicts(rounds, texts, start, sign), "never scored"]
-    submitted = 0
-    for turn, number, idle in zip(turns, numbers, _idle(turns), strict=True):
-        verdict, submits = verdicts[number], turn.round > submitted
-        submitted = max(submitted, turn.round)
-        if turn is turns[-1] and not (turn.calls or turn.results) and any(each.calls for each in turns):
-            turn.why = idle or "report"
-        elif not (turn.calls or submits):
-            turn.why = idle or "no action"
-        elif idle or submits or turn.edits or verdict == NEAR_DUPLICATE:
-            turn.why = idle or verdict
+    """Set each turn's `why`. `start` is the dev score before the first round, and `sign` is -1 to minimize.
+
+    A turn that edits or submits gets the verdict on its round. One that looks around counts if it finds something new.
+    """
+    round_indexes = _round_indexes(turns)
+    results = _round_results(turns, round_indexes, rounds, start, sign)
+    verdicts = [*_round_verdicts(results), "never scored"]
+    last_submitted = 0
+    for turn, index, idle_reason in zip(turns, round_indexes, _idle_reasons(turns), strict=True):
+        verdict = verdicts[index]
+        follows_setback = index > 0 and verdicts[index - 1] not in TARGETS
+        submits = turn.round > last_submitted
+        last_submitted = max(last_submitted, turn.round)
+        if idle_reason:
+            turn.why = idle_reason
+        elif _is_report(turn, turns):
+            turn.why = "report"
+        elif not turn.calls and not submits:
+            turn.why = "no action"
+        elif submits or turn.edits or verdict == NEAR_DUPLICATE:
+            turn.why = verdict
+        elif follows_setback:
+            turn.why = "diagnosis"
         else:
-            turn.why = "diagnosis" if number and verdicts[number - 1] not in TARGETS else "investigation"
+            turn.why = "investigation"
 
 
 def weigh_coordinator(turns: list[Turn], answer: str) -> None:
     """`answer` is the reason for the last turn, which is the only one that the harness can have accepted."""
-    for turn, idle in zip(turns, _idle(turns), strict=True):
-        turn.why = idle or (answer if turn is turns[-1] else "investigation" if turn.calls else "no action")
-
-
-def _verdicts(rounds: Sequence[Round], texts: list[str], start: float, sign: float) -> Iterator[str]:
-    gains = [None if each.dev is None else sign * (each.dev - start) for each in rounds]
-    close = SAME_SCORE * max([0.0, *filter(None, gains)])
-    words = [set(re.findall(r"\w+", text)) for text in texts]
-
-    def repeats(at: int, before: int, gain: float) -> bool:
-        other, fewer = gains[before], min(len(words[at]), len(words[before]))
-        alike = other is not None and abs(gain - other) <= close and len(words[at] & words[before]) >= ALIKE * fewer
-        return alike or rounds[before].commit == rounds[at].commit
-
-    best = 0.0
-    for at, gain in enumerate(gains):
-        last = gains[at - 1] if at else 0.0
-        if gain is None:
-            yield "failed round"
-        elif any(repeats(at, before, gain) for before in range(at)):
-            yield NEAR_DUPLICATE
-        elif last is None:
-            yield "repair"
-        elif gain > best:
-            yield "improvement"
+    for turn, idle_reason in zip(turns, _idle_reasons(turns), strict=True):
+        if idle_reason:
+            turn.why = idle_reason
+        elif turn is turns[-1]:
+            turn.why = answer
+        elif turn.calls:
+            turn.why = "investigation"
         else:
-            yield "recovery" if gain > last else "no gain"
-        best = max(best, gain or 0.0)
+            turn.why = "no action"
 
 
-def _idle(turns: list[Turn]) -> Iterator[str | None]:
-    """For each turn, why it bears no loss whatever it led to."""
-    seen: set[str] = set()
-    asked: set[str] = set()
+def _is_report(turn: Turn, turns: list[Turn]) -> bool:
+    """The closing words of a model that works with tools."""
+    if turn is not turns[-1] or turn.calls or turn.results:
+        return False
+    return any(other.calls for other in turns)
+
+
+def _round_indexes(turns: list[Turn]) -> list[int]:
+    """For each turn, the round that it worked towards, counted from 0.
+
+    Edits after the last result belong to the round that the harness scored when the executor stopped.
+    """
+    indexes = []
+    rounds_done = 0
+    for turn in turns:
+        if turn.round > rounds_done:
+            rounds_done = turn.round
+            indexes.append(rounds_done - 1)
+        else:
+            indexes.append(rounds_done)
+    return indexes
+
+
+def _round_results(
+    turns: list[Turn], round_indexes: list[int], rounds: Sequence[Round], start: float, sign: float
+) -> list[_RoundResult]:
+    results = []
+    for each in rounds:
+        gain = None if each.dev is None else sign * (each.dev - start)
+        results.append(_RoundResult(each.commit, gain, set()))
+    for turn, index in zip(turns, round_indexes, strict=True):
+        if index < len(results):
+            results[index].edited_words.update(re.findall(r"\w+", " ".join(turn.edits)))
+    return results
+
+
+def _round_verdicts(results: list[_RoundResult]) -> Iterator[str]:
+    gains = [result.gain for result in results if result.gain is not None]
+    tolerance = SAME_SCORE * max([0.0, *gains])
+    best_gain = 0.0
+    previous_gain: float | None = 0.0
+    for index, result in enumerate(results):
+        if result.gain is None:
+            yield "failed round"
+        elif any(_repeats(result, earlier, tolerance) for earlier in results[:index]):
+            yield NEAR_DUPLICATE
+        elif previous_gain is None:
+            yield "repair"
+        elif result.gain > best_gain:
+            yield "improvement"
+        elif result.gain > previous_gain:
+            yield "recovery"
+        else:
+            yield "no gain"
+        best_gain = max(best_gain, result.gain or 0.0)
+        previous_gain = result.gain
+
+
+def _repeats(result: _RoundResult, earlier: _RoundResult, tolerance: float) -> bool:
+    """Whether a round has the same code as an earlier one, or much the same edits and score."""
+    if result.commit == earlier.commit:
+        return True
+    if result.gain is None or earlier.gain is None:
+        return False
+    shared = len(result.edited_words & earlier.edited_words)
+    fewer = min(len(result.edited_words), len(earlier.edited_words))
+    return abs(result.gain - earlier.gain) <= tolerance and shared >= SHARED_WORDS * fewer
+
+
+def _idle_reasons(turns: list[Turn]) -> Iterator[str | None]:
+    """For each turn, why it bears no loss whatever it led to, or None."""
+    outputs_in_context: set[str] = set()
+    calls_since_change: set[str] = set()
     for turn in turns:
         if turn.fresh:
-            seen.clear()
+            outputs_in_context.clear()
         if turn.fresh or turn.edits or turn.round:
-            asked.clear()
-        call = repr(turn.calls)
-        results = [result["content"] or "" for result in turn.results if result["role"] == "tool"]
-        told = [text if len(text) >= TELLING_CHARACTERS else call + text for text in results]
-        if turn.reply.get("other_context"):
-            yield "context not recorded"
-        elif turn.reply.get("cut_off"):
-            yield "cut off"
-        elif any(map(REFUSED.match, results)) and not turn.round:
-            yield "refused call"
-        elif turn.edits or turn.round or not results:
-            yield None
-        elif len(turn.commands) >= len(turn.calls) and _polls(turn.commands, again=call in asked):
-            yield "poll"
-        else:
-            yield "nothing new" if seen.issuperset(told) else None
-        seen.update(told)
-        asked.add(call)
+            calls_since_change.clear()
+        calls = repr(turn.calls)
+        outputs = {_output_key(output, calls) for output in turn.tool_outputs}
+        yield _idle_reason(turn, repeats_calls=calls in calls_since_change, saw_outputs=outputs <= outputs_in_context)
+        outputs_in_context.update(outputs)
+        calls_since_change.add(calls)
 
 
-def _polls(commands: list[str], *, again: bool) -> bool:
-    """Waiting, with at most a glance at a log; or the same glance again, with nothing changed since."""
-    parts = [part.strip().removeprefix("do ") for command in commands for part in re.split(r"[;|\n]|&&", command)]
-    idle = all(WAITS.match(part) or GLANCES.match(part) for part in parts if part)
-    return idle and (again or any(map(WAITS.match, parts)))
+def _output_key(output: str, calls: str) -> str:
+    """A short output counts as seen before only if the same calls gave it."""
+    if len(output) >= DISTINCTIVE_CHARACTERS:
+        return output
+    return calls + output
+
+
+def _idle_reason(turn: Turn, *, repeats_calls: bool, saw_outputs: bool) -> str | None:
+    if turn.reply.get("other_context"):
+        return "context not recorded"
+    if turn.reply.get("cut_off"):
+        return "cut off"
+    outputs = turn.tool_outputs
+    if any(is_refusal(output) for output in outputs) and not turn.round:
+        return "refused call"
+    if turn.edits or turn.round or not outputs:
+        return None
+    only_runs_commands = len(turn.commands) >= len(turn.calls)
+    if only_runs_commands and is_polling(turn.commands, repeated=repeats_calls):
+        return "poll"
+    if saw_outputs:
+        return "nothing new"
+    return None
