@@ -1,4 +1,4 @@
-"""Training data, read and checked."""
+"""The lines of a file of training data, in OpenAI chat form, read and checked."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -9,20 +9,32 @@ from pydantic import BaseModel, BeforeValidator, ValidationError, model_validato
 
 from sapwood.text import one_line
 
-
-def _arguments(given: Any) -> Any:
-    return json.loads(given.strip() or "{}", strict=False) if isinstance(given, str) else given
+PROBLEM_CHARACTERS = 200
 
 
-def _text(given: Any) -> Any:
-    if isinstance(given, list) and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in given):
-        return "".join(part["text"] for part in given)
-    return "" if given is None else given
+def _parse_arguments(arguments: Any) -> Any:
+    """The chat form holds them as JSON text, and templates expect an object."""
+    if isinstance(arguments, str):
+        return json.loads(arguments.strip() or "{}", strict=False)
+    return arguments
+
+
+def _as_plain_text(content: Any) -> Any:
+    """Content may also be null, or a list of text parts."""
+    if content is None:
+        return ""
+    if isinstance(content, list) and all(_is_text_part(part) for part in content):
+        return "".join(part["text"] for part in content)
+    return content
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)
 
 
 class Function(BaseModel):
     name: str
-    arguments: Annotated[dict[str, Any], BeforeValidator(_arguments)] = {}
+    arguments: Annotated[dict[str, Any], BeforeValidator(_parse_arguments)] = {}
 
 
 class ToolCall(BaseModel):
@@ -31,39 +43,49 @@ class ToolCall(BaseModel):
     function: Function
 
 
-class Said(BaseModel):
+class ChatMessage(BaseModel):
     role: Literal["system", "user", "assistant", "tool"]
-    content: Annotated[str, BeforeValidator(_text)] = ""
+    content: Annotated[str, BeforeValidator(_as_plain_text)] = ""
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     weight: Literal[0, 1] = 1
 
 
 class TrainingLine(BaseModel):
-    messages: list[Said]
+    messages: list[ChatMessage]
     tools: list[dict[str, Any]] | None = None
     meta: dict[str, Any] = {}
 
     @model_validator(mode="after")
-    def _teaches(self) -> Self:
-        if not any(each.role == "assistant" and each.weight for each in self.messages[1:]):
+    def _require_weighted_reply(self) -> Self:
+        if not any(message.role == "assistant" and message.weight for message in self.messages[1:]):
             raise ValueError("no assistant message that follows a prompt has weight 1")
         return self
 
 
-def read(paths: list[Path], skip: Callable[[str, str], None]) -> Iterator[tuple[str, TrainingLine]]:
-    """Each good line, with its place. `skip` hears of the others."""
+def read_lines(paths: list[Path], skip: Callable[[str, str], None]) -> Iterator[tuple[str, TrainingLine]]:
+    """Each good line, with its place. `skip` is given the place of each other line, and what is wrong with it."""
     for path in paths:
         with path.open("rb") as file:
-            for number, text in enumerate(file, 1):
+            for number, raw in enumerate(file, 1):
+                text = raw.strip()
+                if not text:
+                    continue
+                place = f"{path}, line {number}"
                 try:
-                    if text.strip():
-                        yield f"{path}, line {number}", TrainingLine.model_validate_json(text.strip())
+                    line = TrainingLine.model_validate_json(text)
                 except ValidationError as error:
-                    skip(f"{path}, line {number}", _cause(error))
+                    skip(place, first_problem(error))
+                else:
+                    yield place, line
 
 
-def _cause(error: ValidationError) -> str:
+def first_problem(error: ValidationError) -> str:
+    """Pydantic's first complaint, in one line."""
     first = error.errors()[0]
-    cause = first["msg"].removeprefix("Value error, ").replace("at line 1 column", "at column")
-    return one_line(f"{'.'.join(map(str, first['loc']))}: {cause}".removeprefix(": "), 200)
+    problem = first["msg"].removeprefix("Value error, ")
+    # Pydantic sees one line at a time, so to it each is line 1.
+    problem = problem.replace("at line 1 column", "at column")
+    if field := ".".join(map(str, first["loc"])):
+        problem = f"{field}: {problem}"
+    return one_line(problem, PROBLEM_CHARACTERS)

@@ -1,4 +1,4 @@
-"""What a training is asked to do, and its data, checked before any model is loaded."""
+"""What a training is asked to do, checked before any model is loaded."""
 
 import hashlib
 import json
@@ -11,9 +11,12 @@ from pydantic import Field, ValidationError
 from sapwood.errors import UsageError
 from sapwood.models.local import DEFAULT_MODEL
 from sapwood.task.schema import Count, Positive, Section, Text
-from sapwood.training.finetune.data import _cause
+from sapwood.training.finetune.data import first_problem
 
-STATE = "training.json"
+# In the output folder: the identity of the plan that is being trained there.
+PLAN_FILE = "training.json"
+# The file that makes a folder an adapter.
+ADAPTER_FILE = "adapter_config.json"
 
 
 class TrainingPlan(Section):
@@ -34,8 +37,10 @@ class TrainingPlan(Section):
 
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a training to go on. Its length may grow."""
-        found = self.model_dump(exclude={"data", "mix", "validation", "output", "epochs", "steps", "save_every"})
-        return found | {"data": list(map(_digest, self.data)), "mix": list(map(_digest, self.mix))}
+        identity = self.model_dump(exclude={"data", "mix", "validation", "output", "epochs", "steps", "save_every"})
+        identity["data"] = [_digest(path) for path in self.data]
+        identity["mix"] = [_digest(path) for path in self.mix]
+        return identity
 
 
 def _digest(path: Path) -> str:
@@ -46,13 +51,11 @@ def _digest(path: Path) -> str:
 def plan_of(
     data: list[Path], mix: list[Path], validation: list[Path], output: Path, settings: Mapping[str, object]
 ) -> TrainingPlan:
+    """`settings` are the plan's other fields, where None means the default."""
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    if name := str(given.pop("model", "")).removeprefix("local:"):
-        folder = Path(name).expanduser()
-        if (folder / "adapter_config.json").is_file():
-            raise UsageError(f"{folder} is an adapter. Name its base model, and give the data of both generations.")
-        # The adapter names its base, and must find it from any folder.
-        given["model"] = str(folder.resolve()) if folder.is_dir() else DEFAULT_MODEL if name == "local" else name
+    model = str(given.pop("model", "")).removeprefix("local:")
+    if model:
+        given["model"] = _base_model(model)
     if "mix_ratio" in given and not mix:
         raise UsageError("mix_ratio needs data to mix in. Name it with --mix FILE.")
     for path in data + mix + validation:
@@ -61,11 +64,32 @@ def plan_of(
     try:
         plan = TrainingPlan(data=data, mix=mix, validation=validation, output=output, **given)
     except ValidationError as error:
-        raise UsageError(_cause(error)) from None
-    if (output / STATE).is_file():
-        before = json.loads((output / STATE).read_text())
-        if changed := [name for name, value in plan.identity().items() if before.get(name) != value]:
-            raise UsageError(f"{output} holds a training with another {', '.join(changed)}. Name a new folder.")
-    elif output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UsageError(f"{output} holds something other than a training. Name a new or empty folder.")
+        raise UsageError(first_problem(error)) from None
+    _check_output(plan)
     return plan
+
+
+def _base_model(name: str) -> str:
+    folder = Path(name).expanduser()
+    if (folder / ADAPTER_FILE).is_file():
+        raise UsageError(f"{folder} is an adapter. Name its base model, and give the data of both generations.")
+    if folder.is_dir():
+        # The adapter names its base, and must find it from any folder.
+        return str(folder.resolve())
+    if name == "local":
+        return DEFAULT_MODEL
+    return name
+
+
+def _check_output(plan: TrainingPlan) -> None:
+    """The folder must be new, empty, or hold an earlier part of this same training."""
+    output = plan.output
+    if (output / PLAN_FILE).is_file():
+        earlier = json.loads((output / PLAN_FILE).read_text())
+        changed = [name for name, value in plan.identity().items() if earlier.get(name) != value]
+        if changed:
+            raise UsageError(f"{output} holds a training with another {', '.join(changed)}. Name a new folder.")
+    elif output.exists():
+        is_empty_folder = output.is_dir() and not any(output.iterdir())
+        if not is_empty_folder:
+            raise UsageError(f"{output} holds something other than a training. Name a new or empty folder.")

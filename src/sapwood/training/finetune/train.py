@@ -4,8 +4,10 @@ import json
 import math
 import random
 import tempfile
-from collections.abc import Callable
-from itertools import chain, cycle, islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,30 +22,109 @@ from sapwood.models.local.weights import load_weights
 from sapwood.store.record import Json
 from sapwood.training.finetune.examples import Examples
 from sapwood.training.finetune.masks import NO_LOSS, Masker
-from sapwood.training.finetune.plan import STATE, TrainingPlan
+from sapwood.training.finetune.plan import ADAPTER_FILE, PLAN_FILE, TrainingPlan
 
+Tell = Callable[[str], None]
 # Up to this length, a CPU has the memory to keep its activations and is quicker for it.
 SHORT_TOKENS = 2048
+# Two, since the newest may have been cut short.
+CHECKPOINTS_KEPT = 2
+LORA_ALPHA_PER_RANK = 2
+
+
+@dataclass(frozen=True)
+class _Data:
+    own: list[Json]
+    mixed_in: list[Json]
+    validation: list[Json]
+
+    @property
+    def training(self) -> list[Json]:
+        return self.own + self.mixed_in
+
+
+@dataclass(frozen=True, order=True)
+class _Checkpoint:
+    step: int
+    folder: str
 
 
 class Reporter(transformers.TrainerCallback):  # type: ignore[misc]
-    def __init__(self, tell: Callable[[str], None]) -> None:
+    """Tells each step's loss, and stops a training that has diverged."""
+
+    def __init__(self, tell: Tell) -> None:
         self._tell = tell
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Json, **_: Any) -> None:
-        if "loss" in logs:
-            if not math.isfinite(logs["loss"]):
-                raise OutageError(
-                    "The loss is no longer finite. Train into a new folder, with a lower --learning-rate."
-                )
-            self._tell(f"step {state.global_step} of {state.max_steps}: loss {logs['loss']:.4f}")
+        if "loss" not in logs:
+            return
+        if not math.isfinite(logs["loss"]):
+            raise OutageError("The loss is no longer finite. Train into a new folder, with a lower --learning-rate.")
+        self._tell(f"step {state.global_step} of {state.max_steps}: loss {logs['loss']:.4f}")
 
 
-def fine_tune(plan: TrainingPlan, progress: Callable[[str], None]) -> Json:
-    gpu = torch.accelerator.current_accelerator(check_available=True)
-    arguments = trl.SFTConfig(
+def fine_tune(plan: TrainingPlan, progress: Tell) -> Json:
+    """Train, or go on from the last checkpoint. Of several processes, only the first tells and publishes."""
+    has_gpu = bool(torch.accelerator.current_accelerator(check_available=True))
+    config = _trainer_config(plan, has_gpu=has_gpu)
+    is_main_process = config.process_index == 0
+    tell = progress if is_main_process else _tell_nobody
+
+    dtype = torch.bfloat16 if config.bf16 else torch.float32
+    model, tokenizer = load_weights(plan.model, dtype)
+    examples = Examples(Masker(tokenizer), _token_limit(plan, model, tokenizer), tell)
+    data = _read_data(plan, examples)
+    if examples.tools_as_text:
+        tell(f"The chat template of {plan.model} drops or refuses tool calls, so they are written into the text.")
+
+    steps, accumulation = _schedule(plan, len(data.training), config.world_size)
+    longest = max(len(example["labels"]) for example in data.training)
+    config.max_steps = steps
+    config.gradient_accumulation_steps = accumulation
+    config.activation_checkpointing = has_gpu or longest > SHORT_TOKENS
+
+    checkpoint = _last_checkpoint(plan.output)
+    steps_done = checkpoint.step if checkpoint else 0
+    transformers.set_seed(plan.seed)
+    model = _with_adapter(model, plan, checkpoint, tell)
+    trainer = _trainer(model, tokenizer, config, data, tell)
+    if is_main_process:
+        with _publishing(plan.output) as draft:
+            (draft / PLAN_FILE).write_text(json.dumps(plan.identity()))
+
+    with model.disable_adapter():
+        loss_before = _validation_loss(trainer, data)
+    if steps_done < steps:
+        trainer.train(resume_from_checkpoint=checkpoint.folder if checkpoint else None)
+    loss_after = _validation_loss(trainer, data)
+    if is_main_process:
+        with _publishing(plan.output) as draft:
+            model.save_pretrained(draft)
+            tokenizer.save_pretrained(draft)
+
+    return {
+        "adapter": str(plan.output),
+        "model": plan.model,
+        "steps": max(steps, steps_done),
+        "resumed_from": steps_done or None,
+        "examples": {"train": len(data.own), "mixed": len(data.mixed_in), "validation": len(data.validation)},
+        "weighted_tokens": sum(_weighted_tokens(example) for example in data.training),
+        "validation_loss": {"before": loss_before, "after": loss_after},
+        "skipped_lines": examples.skipped,
+        "turns_too_long": examples.too_long,
+        "tools_as_text": examples.tools_as_text,
+    }
+
+
+def _tell_nobody(message: str) -> None:
+    pass
+
+
+def _trainer_config(plan: TrainingPlan, *, has_gpu: bool) -> Any:
+    """All the settings that don't depend on the data."""
+    return trl.SFTConfig(
         output_dir=str(plan.output),
-        use_cpu=not gpu,
+        use_cpu=not has_gpu,
         bf16=torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False),
         # The labels are final: TRL must neither make its own nor cut any.
         dataset_kwargs={"skip_prepare_dataset": True},
@@ -55,7 +136,7 @@ def fine_tune(plan: TrainingPlan, progress: Callable[[str], None]) -> Json:
         # So that a training which is made longer ends as if it had been that long from the start.
         lr_scheduler_type="constant",
         save_steps=plan.save_every,
-        save_total_limit=2,
+        save_total_limit=CHECKPOINTS_KEPT,
         seed=plan.seed,
         logging_steps=1,
         logging_nan_inf_filter=False,
@@ -63,86 +144,97 @@ def fine_tune(plan: TrainingPlan, progress: Callable[[str], None]) -> Json:
         report_to="none",
         ddp_find_unused_parameters=False,
     )
-    main = arguments.process_index == 0
-    tell = progress if main else lambda _: None
-    model, tokenizer = load_weights(plan.model, torch.bfloat16 if arguments.bf16 else torch.float32)
-    context = getattr(model.config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length)
-    examples = Examples(Masker(tokenizer), min(plan.max_length or context, context), tell)
-    own, held_out = examples.of(plan.data)
-    held_out += chain(*examples.of(plan.validation))
-    if not own:
-        raise UsageError(f"There is nothing to train on in {', '.join(map(str, plan.data)) or 'the data'}.")
-    mixed = _mixed_in(plan, len(own), examples.of(plan.mix)[0])
-    if examples.tools_as_text:
-        tell(f"The chat template of {plan.model} drops or refuses tool calls, so they are written into the text.")
 
-    accumulated = math.ceil(min(plan.batch, len(own + mixed)) / arguments.world_size)
-    steps = plan.steps or math.ceil(plan.epochs * math.ceil(len(own + mixed) / (accumulated * arguments.world_size)))
-    arguments.max_steps, arguments.gradient_accumulation_steps = steps, accumulated
-    arguments.activation_checkpointing = bool(gpu) or max(len(each["labels"]) for each in own + mixed) > SHORT_TOKENS
-    done, checkpoint = _last_checkpoint(plan.output)
-    transformers.set_seed(plan.seed)
+
+def _token_limit(plan: TrainingPlan, model: Any, tokenizer: Any) -> int:
+    window: int = getattr(model.config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length)
+    return min(plan.max_length or window, window)
+
+
+def _read_data(plan: TrainingPlan, examples: Examples) -> _Data:
+    own = examples.of(plan.data)
+    # Every line of a validation file is for validation, whatever split it names.
+    from_files = examples.of(plan.validation)
+    validation = own.validation + from_files.train + from_files.validation
+    if not own.train:
+        names = ", ".join(map(str, plan.data)) or "the data"
+        raise UsageError(f"There is nothing to train on in {names}.")
+    mixed_in = _mix_in(plan, len(own.train), examples.of(plan.mix).train)
+    return _Data(own.train, mixed_in, validation)
+
+
+def _mix_in(plan: TrainingPlan, own_count: int, others: list[Json]) -> list[Json]:
+    """Enough of the other data to make up its share of all examples, repeated if there is too little.
+
+    For a share r beside n examples, m / (n + m) = r gives m = n r / (1 - r).
+    """
+    if plan.mix and not others:
+        raise UsageError(f"There is nothing to mix in from {', '.join(map(str, plan.mix))}.")
+    random.Random(plan.seed).shuffle(others)
+    wanted = round(own_count * plan.mix_ratio / (1 - plan.mix_ratio))
+    if plan.mix_ratio > 0:
+        wanted = max(wanted, 1)
+    return list(islice(cycle(others), wanted))
+
+
+def _schedule(plan: TrainingPlan, example_count: int, processes: int) -> tuple[int, int]:
+    """The number of steps, and how many examples each process accumulates, one at a time, for a step."""
+    accumulation = math.ceil(min(plan.batch, example_count) / processes)
+    steps_per_epoch = math.ceil(example_count / (accumulation * processes))
+    steps = plan.steps or math.ceil(plan.epochs * steps_per_epoch)
+    return steps, accumulation
+
+
+def _last_checkpoint(output: Path) -> _Checkpoint | None:
+    """The trainer writes its state last, so a checkpoint without a whole one was cut short."""
+    checkpoints = []
+    for path in output.glob("checkpoint-*/trainer_state.json"):
+        try:
+            state = json.loads(path.read_text())
+        except ValueError:
+            continue
+        checkpoints.append(_Checkpoint(state["global_step"], str(path.parent)))
+    return max(checkpoints, default=None)
+
+
+def _with_adapter(model: Any, plan: TrainingPlan, checkpoint: _Checkpoint | None, tell: Tell) -> Any:
     if checkpoint:
-        tell(f"Going on from step {done}.")
-        model = peft.PeftModel.from_pretrained(model, checkpoint, is_trainable=True)
-    else:
-        shape = {"r": plan.rank, "lora_alpha": 2 * plan.rank, "target_modules": "all-linear"}
-        model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **shape))
+        tell(f"Going on from step {checkpoint.step}.")
+        return peft.PeftModel.from_pretrained(model, checkpoint.folder, is_trainable=True)
+    lora = peft.LoraConfig(
+        task_type="CAUSAL_LM", r=plan.rank, lora_alpha=LORA_ALPHA_PER_RANK * plan.rank, target_modules="all-linear"
+    )
+    return peft.get_peft_model(model, lora)
+
+
+def _trainer(model: Any, tokenizer: Any, config: Any, data: _Data, tell: Tell) -> Any:
     trainer = trl.SFTTrainer(
         model,
-        arguments,
-        train_dataset=datasets.Dataset.from_list(own + mixed),
-        eval_dataset=datasets.Dataset.from_list(held_out) if held_out else None,
+        config,
+        train_dataset=datasets.Dataset.from_list(data.training),
+        eval_dataset=datasets.Dataset.from_list(data.validation) if data.validation else None,
         processing_class=tokenizer,
         callbacks=[Reporter(tell)],
     )
     trainer.remove_callback(transformers.PrinterCallback)
-    if main:
-        _publish(plan.output, lambda draft: (draft / STATE).write_text(json.dumps(plan.identity())))
-    with model.disable_adapter():
-        before = trainer.evaluate()["eval_loss"] if held_out else None
-    if done < steps:
-        trainer.train(resume_from_checkpoint=checkpoint)
-    after = trainer.evaluate()["eval_loss"] if held_out else None
-    if main:
-        _publish(plan.output, lambda draft: (model.save_pretrained(draft), tokenizer.save_pretrained(draft)))
-    return {
-        "adapter": str(plan.output),
-        "model": plan.model,
-        "steps": max(steps, done),
-        "resumed_from": done or None,
-        "examples": {"train": len(own), "mixed": len(mixed), "validation": len(held_out)},
-        "weighted_tokens": sum(int((each["labels"] != NO_LOSS).sum()) for each in own + mixed),
-        "validation_loss": {"before": before, "after": after},
-        "skipped_lines": examples.skipped,
-        "turns_too_long": examples.too_long,
-        "tools_as_text": examples.tools_as_text,
-    }
+    return trainer
 
 
-def _mixed_in(plan: TrainingPlan, own: int, others: list[Json]) -> list[Json]:
-    """Enough of the other data to make up its share of all examples, repeated if there is too little."""
-    if plan.mix and not others:
-        raise UsageError(f"There is nothing to mix in from {', '.join(map(str, plan.mix))}.")
-    random.Random(plan.seed).shuffle(others)
-    wanted = round(own * plan.mix_ratio / (1 - plan.mix_ratio))
-    return list(islice(cycle(others), max(wanted, plan.mix_ratio > 0)))
+def _validation_loss(trainer: Any, data: _Data) -> float | None:
+    if not data.validation:
+        return None
+    loss: float = trainer.evaluate()["eval_loss"]
+    return loss
 
 
-def _last_checkpoint(output: Path) -> tuple[int, str | None]:
-    """The trainer writes its state last, so a checkpoint without a whole one was cut short."""
-    found = []
-    for path in output.glob("checkpoint-*/trainer_state.json"):
-        try:
-            found.append((json.loads(path.read_text())["global_step"], str(path.parent)))
-        except ValueError:
-            continue
-    return max(found, default=(0, None))
+def _weighted_tokens(example: Json) -> int:
+    return int((example["labels"] != NO_LOSS).sum())
 
 
-def _publish(output: Path, write: Callable[[Path], object]) -> None:
-    """Each file appears whole, and the one that makes the folder an adapter appears last."""
+@contextmanager
+def _publishing(output: Path) -> Iterator[Path]:
+    """A folder to write in. Its files then appear in `output`, each whole, and the one that makes an adapter last."""
     with tempfile.TemporaryDirectory(prefix=".", dir=output) as draft:
-        write(Path(draft))
-        for path in sorted(Path(draft).iterdir(), key=lambda path: path.name == "adapter_config.json"):
+        yield Path(draft)
+        for path in sorted(Path(draft).iterdir(), key=lambda path: path.name == ADAPTER_FILE):
             path.replace(output / path.name)
