@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 from collections import defaultdict
 from dataclasses import asdict
@@ -16,12 +17,24 @@ from sapwood.execution.evaluation.evaluator import Evaluator
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import check_patterns, commit_checkout, lay_out
+from sapwood.execution.workspace.pool import Pool
 from sapwood.search.budget import Spend
-from sapwood.search.gate.rule import Gate, Sample
+from sapwood.search.gate.rule import Estimate, Gate, Sample
 from sapwood.store.record import Json
 from sapwood.store.runs import Runs
 from sapwood.task.files import is_junk
+from sapwood.task.schema import Task
 from sapwood.text import clip, number
+
+logger = logging.getLogger(__name__)
+
+# The parts of a task that can change its scores or its admission.
+SCORING_FIELDS = {"metric", "direction", "files", "evaluate", "gate"}
+FINGERPRINT_CHARACTERS = 16
+LOG_CHARACTERS = 2000
+FEEDBACK_CHARACTERS = 1000
+GIT_EXECUTABLE_MODE = "100755"
+GIT_FILE_MODE = "100644"
 
 
 class BrokenReferenceError(UsageError):
@@ -33,93 +46,174 @@ def admit(project: Project, *, afresh: bool = True, pass_fail: bool = False) -> 
 
     With `pass_fail`, the score is the share of cases passed, and the reference must pass them all.
     """
-    repository, task = project.repository, project.task
-    baseline = commit_checkout(repository, project.rules())
-    reference = _with_reference(project, baseline)
-    facts = [repository.git_tree_of(baseline), repository.git_tree_of(reference), project.folder]
-    facts.append(task.model_dump_json(include={"metric", "direction", "files", "evaluate", "gate"}))
-    fingerprint = sha256(json.dumps(facts).encode()).hexdigest()[:16]
-    stored = Runs(repository.root).scratch() / f"admitted-{fingerprint}.json"
+    baseline = commit_checkout(project.repository, project.rules())
+    reference = _commit_reference(project, baseline)
+    fingerprint = _fingerprint(project, baseline, reference)
+    stored = Runs(project.repository.root).scratch() / f"admitted-{fingerprint}.json"
     if afresh or not stored.exists():
+        logger.debug("Measuring baseline %s against reference %s", baseline, reference)
         stored.unlink(missing_ok=True)
-        found = asyncio.run(_measure(project, baseline, reference, pass_fail))
+        admission = asyncio.run(_measure(project, baseline, reference, pass_fail=pass_fail))
         draft = stored.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(found))
+        draft.write_text(json.dumps(admission))
         draft.replace(stored)
     return {**json.loads(stored.read_text()), "commit": baseline, "fingerprint": fingerprint}
 
 
-def _with_reference(project: Project, baseline: str) -> str:
-    repository, rules, named = project.repository, project.rules(), project.task.files.reference
+def _fingerprint(project: Project, baseline: str, reference: str) -> str:
+    facts = [
+        project.repository.git_tree_of(baseline),
+        project.repository.git_tree_of(reference),
+        project.folder,
+        project.task.model_dump_json(include=SCORING_FIELDS),
+    ]
+    return sha256(json.dumps(facts).encode()).hexdigest()[:FINGERPRINT_CHARACTERS]
+
+
+def _commit_reference(project: Project, baseline: str) -> str:
+    """A commit of the baseline, with the files of the reference's folder laid over the task's."""
+    repository = project.repository
+    rules = project.rules()
+    named = project.task.files.reference
     if not named:
         raise UsageError('It names no reference. Under [files], set reference = "a folder with a good solution".')
     check_patterns(repository, rules, lay_out(repository, rules, baseline))
-    home = repository.root / project.folder
-    folder = (home / named).resolve()
+    task_folder = repository.root / project.folder
+    folder = (task_folder / named).resolve()
     files = [path for path in folder.rglob("*") if path.is_file() and not is_junk(str(path.relative_to(folder)))]
-    if not files or not all(rules.sealed(os.path.relpath(path, repository.root)) for path in files):
+    all_sealed = all(rules.sealed(os.path.relpath(path, repository.root)) for path in files)
+    if not files or not all_sealed:
         raise UsageError(f"files.reference must name a folder in the repository that holds files, unlike {folder}.")
     entries = []
     for path in files:
-        target = (home / path.relative_to(folder)).relative_to(repository.root).as_posix()
+        target = (task_folder / path.relative_to(folder)).relative_to(repository.root).as_posix()
         if not rules.editable(target):
             raise BrokenReferenceError(f"{path} can't be part of the reference: {rules.explain(target)}.")
         blob = repository.text("hash-object", "-w", "--", str(path))
-        entries.append(f"{'100755' if os.access(path, os.X_OK) else '100644'} {blob}\t{target}")
-    return repository.commit(repository.git_tree_with_entries(baseline, entries), baseline, "The reference")
+        mode = GIT_EXECUTABLE_MODE if os.access(path, os.X_OK) else GIT_FILE_MODE
+        entries.append(f"{mode} {blob}\t{target}")
+    git_tree = repository.git_tree_with_entries(baseline, entries)
+    return repository.commit(git_tree, baseline, "The reference")
 
 
-async def _measure(project: Project, baseline: str, reference: str, pass_fail: bool) -> Json:
-    evaluate, git_tree_of = project.task.evaluate, project.repository.git_tree_of
-    if git_tree_of(baseline) == git_tree_of(reference):
+async def _measure(project: Project, baseline: str, reference: str, *, pass_fail: bool) -> Json:
+    if project.repository.git_tree_of(baseline) == project.repository.git_tree_of(reference):
         raise BrokenReferenceError("No headroom: the reference is the same code as the baseline.")
-    gate, last, spent = Gate(maximize=project.task.maximize), evaluate.report_split, Spend()
-    readings: defaultdict[tuple[str, str], list[Reading]] = defaultdict(list)
     async with scratch_pool(project, baseline, reference) as pool:
-        evaluator = Evaluator(pool, baseline)
+        check = _AdmissionCheck(project.task, pool, baseline, reference, pass_fail=pass_fail)
+        await check.try_each_split()
+        gain = await check.measure_gain()
+    check.require_headroom(gain)
+    return check.admission(gain)
 
-        async def look(commit: str, split: str, seed: int) -> Sample:
-            habits = next((each.habits for each in readings[baseline, split]), None)
-            reading = await evaluator.measure(commit, split, seed, habits, spent.add)
-            if reading.failure and commit == baseline:
-                raise UsageError(explain_baseline(reading, pool.settings))
-            if reading.failure:
-                raise BrokenReferenceError(f"The reference fails. {reading.failure}\n{clip(reading.log, 2000)}".strip())
-            if pass_fail and commit == reference and reading.score != 1:
-                share = f"{number(reading.score)} of the {split} cases"
-                raise BrokenReferenceError(f"The reference passes only {share}. {reading.feedback}".strip())
-            readings[commit, split].append(reading)
-            return Sample(reading.score or 0.0, reading.items)
 
-        # The baseline goes first, since a candidate is held to its habits.
-        for split in dict.fromkeys(["check"] * bool(evaluate.check) + [*evaluate.search_splits, last]):
-            await look(baseline, split, 0)
-            if split != last:
-                await look(reference, split, 0)
-        looks = gate.final(last, baseline, reference)
+class _AdmissionCheck:
+    """The measurements of a baseline and its reference. Any that fails raises at once."""
+
+    def __init__(self, task: Task, pool: Pool, baseline: str, reference: str, *, pass_fail: bool) -> None:
+        self._task = task
+        self._pool = pool
+        self._baseline = baseline
+        self._reference = reference
+        self._pass_fail = pass_fail
+        self._report_split = task.evaluate.report_split
+        self._evaluator = Evaluator(pool, baseline)
+        self._gate = Gate(maximize=task.maximize)
+        self._spent = Spend()
+        # By commit and split.
+        self._readings: defaultdict[tuple[str, str], list[Reading]] = defaultdict(list)
+
+    async def try_each_split(self) -> None:
+        splits = [*self._task.evaluate.search_splits, self._report_split]
+        if self._task.evaluate.check:
+            splits.insert(0, "check")
+        for split in dict.fromkeys(splits):
+            # The baseline goes first, since a candidate is held to its behaviour.
+            await self._sample(self._baseline, split, 0)
+            if split != self._report_split:
+                await self._sample(self._reference, split, 0)
+
+    async def measure_gain(self) -> Estimate:
+        """As a run measures its own gain at the end, with the reference in the winner's place."""
+        looks = self._gate.final(self._report_split, self._baseline, self._reference)
         try:
-            wanted = next(looks)
+            look = next(looks)
             while True:
-                commit, seed = baseline if wanted.side == "trunk" else reference, wanted.repeat + 1
-                gate.observe(last, commit, seed, sample := await look(commit, last, seed))
-                wanted = looks.send(sample)
+                commit = self._baseline if look.side == "trunk" else self._reference
+                seed = look.repeat + 1
+                sample = await self._sample(commit, self._report_split, seed)
+                self._gate.observe(self._report_split, commit, seed, sample)
+                look = looks.send(sample)
         except StopIteration as finished:
-            gain = finished.value
-    low, high = (mean(each.score or 0.0 for each in readings[commit, last]) for commit in (baseline, reference))
-    least = project.task.gate.min_gain
-    needed = abs(low) * float(least[:-1]) / 100 if isinstance(least, str) else least
-    if gain.low <= needed:
-        verdict = "The reference is worse than the baseline" if gain.high < 0 else "No headroom beyond the noise"
-        # No other reference can do better than pass every case.
-        raise (UsageError if pass_fail else BrokenReferenceError)(
-            f"{verdict}: on {last}, the baseline scores {number(low)} and the reference {number(high)}. The gain is "
-            f"{number(gain.low)} to {number(gain.high)} at 95%, and must be above {number(needed)}.\n"
-            f"{clip(readings[reference, 'dev'][0].feedback, 1000)}".strip()
-        )
-    notes = ["Its scores are not held out: it has no evaluate.test."] * (last == "dev")
-    if last != "dev" and not evaluate.produce:
-        notes.append("It has no evaluate.produce, so candidate code runs beside the hidden files.")
-    noise = gate.noise(last) or 0.0
-    timed = bool(noise or TIMING.search(project.task.metric)) if evaluate.timed is None else evaluate.timed
-    found = {"split": last, "baseline": low, "reference": high, "gain": asdict(gain)}
-    return found | {"notes": notes, "noise": noise, "timed": timed, "tokens": spent.tokens}
+            gain: Estimate = finished.value
+            return gain
+
+    def require_headroom(self, gain: Estimate) -> None:
+        """The whole of the gain's interval must lie above the task's least worthwhile gain."""
+        baseline_score = self._mean_score(self._baseline)
+        needed = _gain_needed(self._task.gate.min_gain, baseline_score)
+        if gain.low <= needed:
+            verdict = "The reference is worse than the baseline" if gain.high < 0 else "No headroom beyond the noise"
+            feedback = clip(self._readings[self._reference, "dev"][0].feedback, FEEDBACK_CHARACTERS)
+            message = (
+                f"{verdict}: on {self._report_split}, the baseline scores {number(baseline_score)} "
+                f"and the reference {number(self._mean_score(self._reference))}. "
+                f"The gain is {number(gain.low)} to {number(gain.high)} at 95%, and must be above {number(needed)}.\n"
+                f"{feedback}"
+            ).strip()
+            if self._pass_fail:
+                # No other reference can do better than pass every case.
+                raise UsageError(message)
+            raise BrokenReferenceError(message)
+
+    def admission(self, gain: Estimate) -> Json:
+        noise = self._gate.noise(self._report_split) or 0.0
+        timed = self._task.evaluate.timed
+        if timed is None:
+            timed = bool(noise or TIMING.search(self._task.metric))
+        return {
+            "split": self._report_split,
+            "baseline": self._mean_score(self._baseline),
+            "reference": self._mean_score(self._reference),
+            "gain": asdict(gain),
+            "notes": self._notes(),
+            "noise": noise,
+            "timed": timed,
+            "tokens": self._spent.tokens,
+        }
+
+    async def _sample(self, commit: str, split: str, seed: int) -> Sample:
+        of_baseline = self._readings[self._baseline, split]
+        baseline_behaviour = of_baseline[0].habits if of_baseline else None
+        reading = await self._evaluator.measure(commit, split, seed, baseline_behaviour, self._spent.add)
+        if commit == self._reference:
+            self._check_reference(reading, split)
+        elif reading.failure:
+            raise UsageError(explain_baseline(reading, self._pool.settings))
+        self._readings[commit, split].append(reading)
+        return Sample(reading.score or 0.0, reading.items)
+
+    def _check_reference(self, reading: Reading, split: str) -> None:
+        if reading.failure:
+            log = clip(reading.log, LOG_CHARACTERS)
+            raise BrokenReferenceError(f"The reference fails. {reading.failure}\n{log}".strip())
+        if self._pass_fail and reading.score != 1:
+            share = f"{number(reading.score)} of the {split} cases"
+            raise BrokenReferenceError(f"The reference passes only {share}. {reading.feedback}".strip())
+
+    def _mean_score(self, commit: str) -> float:
+        return mean(reading.score or 0.0 for reading in self._readings[commit, self._report_split])
+
+    def _notes(self) -> list[str]:
+        if self._report_split == "dev":
+            return ["Its scores are not held out: it has no evaluate.test."]
+        if not self._task.evaluate.produce:
+            return ["It has no evaluate.produce, so candidate code runs beside the hidden files."]
+        return []
+
+
+def _gain_needed(min_gain: float | str, baseline_score: float) -> float:
+    """`min_gain` is in the score's units, or a percentage of the baseline's score, such as "2%"."""
+    if isinstance(min_gain, str):
+        return abs(baseline_score) * float(min_gain.removesuffix("%")) / 100
+    return min_gain
