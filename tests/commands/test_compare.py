@@ -14,6 +14,7 @@ import sapwood
 from sapwood.commands.compare.plan import plan_arms
 from sapwood.views.compare import plot as comparison_plot
 from sapwood.views.compare import table as comparison
+from sapwood.views.compare.rows import MEASURES
 from testbed.project import Project, set_value, toml
 from testbed.server import Reply, Researcher, Server, error
 
@@ -169,7 +170,7 @@ def finished(arm, seed, gain, start=0.5):
     facts["budget"] = {"attempts": 2, "tokens": None, "usd": None, "time": None}
     curve = [{"attempts": 0, "best": start}, {"attempts": 1 + seed % 2, "best": start + gain}]
     own = {"arm": arm, "seed": seed, "state": "finished", "gain": gain, "attempts": 2, "curve": curve}
-    return dict.fromkeys(comparison.MEASURES) | facts | own
+    return dict.fromkeys(MEASURES) | facts | own
 
 
 def test_intervals_and_curves_match_a_worked_case():

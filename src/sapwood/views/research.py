@@ -10,15 +10,32 @@ WEB_ADDRESS = re.compile(r"https?://[\w.:-]+([/?#][!-~]{0,300})?", re.ASCII)
 
 def cited(finding: Json) -> Json:
     """The finding with a title, how far to trust it, and a link for each source that is a plain web address."""
-    titles = {"prior": "Prior work", "novelty": f"Novelty of node {finding['node']}"}
-    trust = f"Confidence {finding['confidence']:.0%}."
+    evidence = [item | {"link": _link(item["source"])} for item in finding["evidence"]]
     return finding | {
-        "title": titles.get(finding["kind"], f"Prior work at a plateau, after attempt {finding['after']:,}"),
-        "trust": trust if finding["accepted"] else f"NOT ACCEPTED: the researcher could not confirm this. {trust}",
+        "title": _title(finding),
+        "trust": _trust(finding),
         "answer": finding["answer"] or "No answer was found.",
-        "evidence": [each | {"link": _link(each["source"])} for each in finding["evidence"]],
+        "evidence": evidence,
     }
 
 
+def _title(finding: Json) -> str:
+    if finding["kind"] == "prior":
+        return "Prior work"
+    if finding["kind"] == "novelty":
+        return f"Novelty of node {finding['node']}"
+    return f"Prior work at a plateau, after attempt {finding['after']:,}"
+
+
+def _trust(finding: Json) -> str:
+    confidence = f"Confidence {finding['confidence']:.0%}."
+    if finding["accepted"]:
+        return confidence
+    return f"NOT ACCEPTED: the researcher could not confirm this. {confidence}"
+
+
 def _link(source: str) -> str | None:
-    return quote(source, safe="%/:?=&#+,") if WEB_ADDRESS.fullmatch(source) else None
+    if not WEB_ADDRESS.fullmatch(source):
+        return None
+    # Quotes and brackets are escaped, so that an address can't break out of the markup around it.
+    return quote(source, safe="%/:?=&#+,")

@@ -1,4 +1,4 @@
-"""One run of a comparison as a row."""
+"""One run of a comparison as a row: its task, arm and seed, what it gained, and what that cost."""
 
 from dataclasses import asdict
 
@@ -10,35 +10,49 @@ from sapwood.views.curves import curve, rates
 from sapwood.views.summary import summary
 
 COSTS = ("attempts", "tokens", "usd", "evaluations", "seconds")
+# Measures whose difference between two arms is taken seed by seed.
 PAIRED = ("gain", *COSTS)
+# Measures that say how an arm searched, with their headings. The table gives only their means.
 TRAITS = {"planning_share": "planning", "gaining": "T*", "mean_gain": "r̄"}
 MEASURES = (*PAIRED, "score", *TRAITS)
 
 
 def unstarted(task: str, arm: str, settings: Task) -> Json:
-    known = {"task": task, "arm": arm, "seed": settings.search.seed, "state": "pending", "curve": []}
-    return dict.fromkeys(("run", "error", *MEASURES)) | known
+    unknown = dict.fromkeys(("run", "error", *MEASURES))
+    return unknown | {"task": task, "arm": arm, "seed": settings.search.seed, "state": "pending", "curve": []}
 
 
 def outcome(run: StoredRun) -> Json:
-    found, result = summary(run), run.state.result or {}
-    spent, planning = found["spent"], run.state.ledger.by_role.get("coordinator", Spend()).tokens
+    """The fields of a row that its run fills in."""
+    facts = summary(run)
+    result = run.state.result or {}
+    spent = facts["spent"]
+    planning_tokens = run.state.ledger.by_role.get("coordinator", Spend()).tokens
     return {
-        **{key: found[key] for key in ("run", "stop_reason", "error", "metric", "direction", "budget")},
+        **{key: facts[key] for key in ("run", "stop_reason", "error", "metric", "direction", "budget")},
         # A run that the user stopped has not had its budget.
-        "state": "interrupted" if found["stop_reason"] == "stopped" else found["state"],
-        **{key: spent[key] for key in COSTS},
+        "state": "interrupted" if facts["stop_reason"] == "stopped" else facts["state"],
+        **{cost: spent[cost] for cost in COSTS},
         "repository": str(run.root),
-        "sealed": found["sealed"],
+        "sealed": facts["sealed"],
         "split": result.get("split"),
         "warning": result.get("warning"),
-        # A winner that fails when measured afresh has gained nothing. Leaving it out would flatter its arm.
-        "gain": found["gain"]["value"] if found["gain"] else 0.0 if result else None,
+        "gain": _gain(facts["gain"], result),
         "score": result.get("best"),
-        "planning_share": planning / spent["tokens"] if spent["tokens"] else None,
+        "planning_share": planning_tokens / spent["tokens"] if spent["tokens"] else None,
         **asdict(rates(run)),
         "curve": [asdict(point) for point in curve(run)],
     }
+
+
+def _gain(estimate: Json | None, result: Json) -> float | None:
+    if estimate:
+        value: float = estimate["value"]
+        return value
+    if result:
+        # A winner that fails when measured afresh has gained nothing. Leaving it out would flatter its arm.
+        return 0.0
+    return None
 
 
 def title(row: Json) -> str:

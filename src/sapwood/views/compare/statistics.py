@@ -1,4 +1,7 @@
-"""A comparison's means, intervals and differences."""
+"""From a comparison's rows to its JSON: each arm's means, and its differences from the first arm.
+
+A run is one observation, so every interval is over seeds. None is adjusted for the number of arms or measures.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,68 +12,137 @@ from sapwood.store.record import Json
 from sapwood.text import count, one_line
 from sapwood.views.compare.rows import COSTS, MEASURES, PAIRED, title
 
+# The chance left in each tail of a 95% interval.
+TAIL = 0.025
+# From a cost to the budget's name for its limit, in order of preference for a plot's axis.
+LIMITS = {"usd": "usd", "tokens": "tokens", "seconds": "time"}
+NOTE_CHARACTERS = 300
+
 
 def report(rows: list[Json], notes: list[str]) -> Json:
     """Only finished runs are averaged. The notes name the others, and `spent` counts all."""
-    finished: defaultdict[str, dict[str, list[Json]]] = defaultdict(dict)
-    for row in rows:
-        finished[row["task"]].setdefault(row["arm"], []).extend([row] * (row["state"] == "finished"))
-    spent = {cost: sum(row[cost] or 0 for row in rows) for cost in COSTS}
-    if not spent["tokens"] or any(row["tokens"] and row["usd"] is None for row in rows):
-        spent["usd"] = None
-    tasks = [_task(name, arms) for name, arms in finished.items() if any(arms.values())]
-    runs = [{key: value for key, value in row.items() if key != "curve"} for row in rows]
-    return {"tasks": tasks, "spent": spent, "notes": [*notes, *_notes(rows)], "runs": runs}
+    tasks = []
+    for name, arms in _finished_by_task_and_arm(rows).items():
+        if any(arms.values()):
+            tasks.append(_task_report(name, arms))
+    return {
+        "tasks": tasks,
+        "spent": _total_spent(rows),
+        "notes": [*notes, *_notes(rows)],
+        "runs": [_without_curve(row) for row in rows],
+    }
 
 
 def interval(values: Sequence[float]) -> Json | None:
-    """The mean, and Student's 95% interval for it where there are two values or more."""
+    """The mean, and Student's 95% interval for it where there are two values or more.
+
+    For n values with sample standard deviation s, that is mean ± t s / √n, where t has n - 1 degrees of freedom.
+    """
     if not values:
         return None
-    mean, margin = stats.mean(values), stats.spread(values).margin(0.025) / len(values) ** 0.5
-    low, high = (mean - margin, mean + margin) if len(values) > 1 else (None, None)
-    return {"mean": mean, "low": low, "high": high}
+    mean = stats.mean(values)
+    if len(values) == 1:
+        return {"mean": mean, "low": None, "high": None}
+    margin = stats.spread(values).margin(TAIL) / len(values) ** 0.5
+    return {"mean": mean, "low": mean - margin, "high": mean + margin}
 
 
-def _task(name: str, arms: dict[str, list[Json]]) -> Json:
-    runs = [run for each in arms.values() for run in each]
-    budget = runs[0]["budget"]
-    limited = {"usd": budget["usd"], "tokens": budget["tokens"], "seconds": budget["time"]}
-    resource = next((each for each, limit in limited.items() if limit and any(run[each] for run in runs)), "attempts")
-    if resource == "attempts" and all(run["tokens"] for run in runs):
-        resource = "tokens"
+def _finished_by_task_and_arm(rows: list[Json]) -> dict[str, dict[str, list[Json]]]:
+    """An arm with no finished run keeps its place, so that the first arm stays first."""
+    tasks: dict[str, dict[str, list[Json]]] = {}
+    for row in rows:
+        arms = tasks.setdefault(row["task"], {})
+        runs = arms.setdefault(row["arm"], [])
+        if row["state"] == "finished":
+            runs.append(row)
+    return tasks
+
+
+def _total_spent(rows: list[Json]) -> Json:
+    """Dollars are given only if there were tokens, and all had a price."""
+    spent: Json = {}
+    for cost in COSTS:
+        spent[cost] = sum(row[cost] or 0 for row in rows)
+    has_unpriced_tokens = any(row["tokens"] and row["usd"] is None for row in rows)
+    if not spent["tokens"] or has_unpriced_tokens:
+        spent["usd"] = None
+    return spent
+
+
+def _without_curve(row: Json) -> Json:
+    return {key: value for key, value in row.items() if key != "curve"}
+
+
+def _task_report(name: str, arms: dict[str, list[Json]]) -> Json:
+    runs = []
+    for arm_runs in arms.values():
+        runs += arm_runs
+    resource = _plotted_resource(runs)
     first, *others = arms
+    differences = []
+    for arm in others:
+        differences.append({"arm": arm, "against": first, **_paired_difference(arms[arm], arms[first])})
     return {
         "task": name,
         **{key: runs[0][key] for key in ("metric", "direction", "split", "budget")},
         "resource": resource,
-        "arms": [_arm(arm, each, resource) for arm, each in arms.items()],
-        "differences": [{"arm": arm, "against": first, **_difference(arms[arm], arms[first])} for arm in others],
+        "arms": [_arm_report(arm, arm_runs, resource) for arm, arm_runs in arms.items()],
+        "differences": differences,
     }
 
 
-def _arm(name: str, runs: list[Json], resource: str) -> Json:
-    means = {key: interval([run[key] for run in runs if run[key] is not None]) for key in MEASURES}
-    return {"arm": name, "seeds": len(runs), **means, "curve": _mean_curve(runs, resource)}
+def _plotted_resource(runs: list[Json]) -> str:
+    """The first cost that the budget limits and a run spent. Failing that, tokens if all used some, or attempts."""
+    budget = runs[0]["budget"]
+    for cost, limit in LIMITS.items():
+        if budget[limit] and any(run[cost] for run in runs):
+            return cost
+    if all(run["tokens"] for run in runs):
+        return "tokens"
+    return "attempts"
 
 
-def _difference(ours: list[Json], theirs: list[Json]) -> Json:
-    by_seed = {run["seed"]: run for run in theirs}
-    pairs = [(run, by_seed[run["seed"]]) for run in ours if run["seed"] in by_seed]
-    gaps = {key: [a[key] - b[key] for a, b in pairs if None not in (a[key], b[key])] for key in PAIRED}
-    return {"seeds": len(pairs)} | {key: interval(values) for key, values in gaps.items()}
+def _arm_report(name: str, runs: list[Json], resource: str) -> Json:
+    """Each measure is averaged over the runs that have it."""
+    arm: Json = {"arm": name, "seeds": len(runs)}
+    for measure in MEASURES:
+        arm[measure] = interval([run[measure] for run in runs if run[measure] is not None])
+    arm["curve"] = _mean_curve(runs, resource)
+    return arm
+
+
+def _paired_difference(ours: list[Json], theirs: list[Json]) -> Json:
+    """For each measure, a paired t interval of ours minus theirs, over the seeds that both arms finished.
+
+    Subtracting within a seed takes out whatever luck the two runs share.
+    """
+    theirs_by_seed = {run["seed"]: run for run in theirs}
+    pairs = [(run, theirs_by_seed[run["seed"]]) for run in ours if run["seed"] in theirs_by_seed]
+    difference: Json = {"seeds": len(pairs)}
+    for measure in PAIRED:
+        gaps = []
+        for our_run, their_run in pairs:
+            if our_run[measure] is not None and their_run[measure] is not None:
+                gaps.append(our_run[measure] - their_run[measure])
+        difference[measure] = interval(gaps)
+    return difference
 
 
 def _mean_curve(runs: list[Json], resource: str) -> list[tuple[float, float]]:
-    """The spend at each step of the mean best dev score. A run that has ended keeps its last score."""
+    """The mean best dev score of the runs, at each spend where it may step. A run that has ended keeps its last score.
+
+    Each run's curve is a step function. Their mean steps wherever one of them does, by that step over their number.
+    """
     steps: defaultdict[float, float] = defaultdict(float)
     for run in runs:
         steps[0] += run["curve"][0]["best"] / len(runs)
-        steps[run[resource] or 0] += 0
+        # A step of nothing draws the line on to the end of the run's spending.
+        steps.setdefault(run[resource] or 0, 0.0)
         for before, after in pairwise(run["curve"]):
             steps[after[resource]] += (after["best"] - before["best"]) / len(runs)
     spends = sorted(steps)
-    return list(zip(spends, accumulate(steps[spend] for spend in spends), strict=True))
+    scores = accumulate(steps[spend] for spend in spends)
+    return list(zip(spends, scores, strict=True))
 
 
 def _notes(rows: list[Json]) -> Iterator[str]:
@@ -79,7 +151,10 @@ def _notes(rows: list[Json]) -> Iterator[str]:
     if any(row.get("split") == "test" for row in rows):
         yield "The test split also chose the winners, so gains on it may be somewhat high. Set evaluate.final."
     for row in rows:
-        if trouble := row["error"] or row.get("warning"):
-            yield f"{title(row)}{' failed' * bool(row['error'])}: {one_line(trouble, 300)}"
-    if left := sum(row["state"] != "finished" for row in rows):
-        yield f"Left out of the means: {count(left, 'unfinished run')}. The same command goes on from here."
+        if row["error"]:
+            yield f"{title(row)} failed: {one_line(row['error'], NOTE_CHARACTERS)}"
+        elif row.get("warning"):
+            yield f"{title(row)}: {one_line(row['warning'], NOTE_CHARACTERS)}"
+    unfinished = [row for row in rows if row["state"] != "finished"]
+    if unfinished:
+        yield f"Left out of the means: {count(len(unfinished), 'unfinished run')}. The same command goes on from here."
