@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from sapwood.store.record import Record
+from testbed.chance import SEED, at_most
 from testbed.project import BACKENDS, Project, set_value, statuses, tried, write_solution
 
 # The noise follows the code as well as the seed, so it is reproducible but never shared by the two sides.
@@ -20,11 +21,23 @@ NOISY = {"eval.py": NOISY_EVALUATOR, ".gitignore": "sapwood.toml\n"}
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_under_noise_no_ops_stay_out_and_a_real_gain_gets_in(tmp_path, backend):
-    ideas = [set_value(f"1  # {n}") for n in range(12)] + [set_value(7)]
-    run = Project(tmp_path, NOISY, ideas=ideas, sandbox={"backend": backend}).run()
-    assert statuses(run) == ["done"] * 12 + ["merged"]
-    assert run["gain"]["low"] < 6 < run["gain"]["high"]
+    # The first no-op is sure to pass the dev screen. The others pass it by luck, if at all.
+    overfit = write_solution("import sys\nVALUE = 15 if sys.argv[1] == 'dev' else 1")
+    no_ops = [overfit, *(set_value(f"1  # {n}") for n in range(11))]
+    project = Project(tmp_path, NOISY, ideas=[*no_ops, set_value(31)], sandbox={"backend": backend})
+    run = project.run("--seed", SEED)
+    *others, last = statuses(run)
+    assert (len(others), last) == (12, "merged") and set(others) <= {"done", "merged"}
     assert run["consulted"]["trials"] > 1
+    # Twelve tries say little about a rate: tests/search/gate holds the gate to its rates.
+    assert others.count("merged") <= at_most(len(no_ops), 0.015)
+    for node in tried(run):
+        if node["status"] == "merged":
+            proved = project.json("show", node["id"])["gate"]["gain"]
+            assert 0 < proved["low"] < proved["value"] and proved["repeats"] > 1
+    # The mean of five pairs has a standard error of 0.63.
+    assert run["gain"]["low"] < run["gain"]["value"] < run["gain"]["high"]
+    assert run["gain"]["value"] == pytest.approx(30, abs=4 * 0.63)
 
 
 def test_a_deterministic_evaluator_pays_for_few_repeats_and_a_cap_holds(tmp_path):

@@ -12,6 +12,7 @@ from sapwood.agents.tune.constants import Rank, numbers, scan
 from sapwood.agents.tune.steps import DOWN, UP, next_value
 from sapwood.models.errors import RefusedError
 from sapwood.search.tree import Round, Tree
+from testbed.chance import seeds
 
 SOURCE = "RATE = 0.001  # was 0.5\r\nDEPTH = 40\r\nSHIFT = 0.0\r\nNAME = 'é 7'"
 
@@ -202,7 +203,7 @@ def test_a_refuted_claim_comes_back_only_on_a_new_trunk():
     assert proposed(tree, "DEPTH in model.py is too low").prior < 0.5
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_a_search_finds_the_optimum_and_ends_without_repeating_itself(seed):
     tree = search(seed, merge=True)
     assert tree.trunk.dev < 0.02
@@ -251,7 +252,8 @@ def test_two_named_constants_share_the_rounds():
 
 def test_a_hypothesis_that_names_nothing_is_reported_as_untested():
     changes = set()
-    for seed in range(8):
+    # The three changes are about as likely, so 40 draws all but never miss one.
+    for seed in seeds(40):
         tree = new_tree()
         node = tree.add(tree.root, "Cache the results")
         assert "not itself tested" in attempt(tree, node, seed=seed).insight

@@ -1,16 +1,22 @@
 import itertools
 import math
 import random
-from statistics import fmean
+from statistics import fmean, stdev
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sapwood.search.gate.rule import Gate, Look, Sample
+from testbed.chance import SEED, assert_rare, seeds
+
+# Rates that docs/gate.md states. Any other rate below was measured, and rounded up.
+EARLY_NO_OP = 0.045  # "about 4 times in 100", in a run's first trial
+CAPPED_NO_OP = 0.025  # with `max_repeats` of 3 or less
+UNCOVERED = 0.05  # the interval is a 95% one
 
 
-class Bench:
+class Driver:
     """A gate, driven as the engine drives it. A tree is a function from a seed to a score or a Sample."""
 
     def __init__(self, baseline, warm_up=2, maximize=True, **settings):
@@ -54,7 +60,7 @@ class Bench:
 
 @pytest.fixture
 def rng():
-    return random.Random(0)
+    return random.Random(SEED)
 
 
 def fixed(score):
@@ -68,10 +74,6 @@ def noisy(rng, level, sd=1.0):
 def passing(rows, count=50, score=fmean):
     items = {str(row): float(row in rows) for row in range(count)}
     return fixed(Sample(score(list(items.values())), items))
-
-
-def rate(experiment, runs=200):
-    return fmean(experiment() for _ in range(runs))
 
 
 @pytest.mark.parametrize(
@@ -94,22 +96,23 @@ def rate(experiment, runs=200):
     ],
 )
 def test_deterministic_scores_merge_on_any_gain_past_min_gain(before, after, settings, merge):
-    bench = Bench(fixed(before), **settings)
-    assert bench.trial(fixed(after)).merge == merge
-    assert len(bench.looks) <= (4 if merge else 1)
-    final = bench.final()
+    driver = Driver(fixed(before), **settings)
+    assert driver.trial(fixed(after)).merge == merge
+    assert len(driver.looks) <= (4 if merge else 1)
+    final = driver.final()
     assert final.low == final.value == final.high == (abs(after - before) if merge else 0)
-    assert len(bench.looks) == (bench.gate.final_looks("test") if merge else 0)
+    assert len(driver.looks) == (driver.gate.final_looks("test") if merge else 0)
 
 
 def test_noise_is_unknown_then_zero_or_measured(rng):
-    assert Bench(fixed(1), warm_up=1).gate.noise("test") is None
-    assert Bench(noisy(rng, 5, 2), warm_up=150).gate.noise("test") == pytest.approx(2, rel=0.15)
-    bench = Bench(fixed(1))
+    assert Driver(fixed(1), warm_up=1).gate.noise("test") is None
+    scores = [rng.gauss(5, 2) for _ in range(150)]
+    assert Driver(lambda seed: scores[seed], warm_up=150).gate.noise("test") == pytest.approx(stdev(scores))
+    driver = Driver(fixed(1))
     for tree in range(500):
-        bench.gate.observe("test", f"once {tree}", 0, Sample(tree))
-    assert bench.gate.noise("test") == 0
-    assert bench.gate.noise("dev") is None
+        driver.gate.observe("test", f"once {tree}", 0, Sample(tree))
+    assert driver.gate.noise("test") == 0
+    assert driver.gate.noise("dev") is None
 
 
 def test_the_screen_wants_a_dev_gain_but_discounts_a_lucky_trunk():
@@ -123,56 +126,70 @@ def test_the_screen_wants_a_dev_gain_but_discounts_a_lucky_trunk():
 
 
 def test_the_trunk_gets_no_trial_against_itself():
-    bench = Bench(fixed(1))
-    assert not bench.drive(bench.gate.trial("test", "0", "0"), "test", 0, 0).merge
-    assert not bench.looks
+    driver = Driver(fixed(1))
+    assert not driver.drive(driver.gate.trial("test", "0", "0"), "test", 0, 0).merge
+    assert not driver.looks
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
 def test_no_ops_rarely_merge_and_clear_gains_do(rng, scale):
     def trial(gain):
-        return Bench(noisy(rng, 0, scale), warm_up=6).trial(noisy(rng, gain * scale, scale)).merge
+        return Driver(noisy(rng, 0, scale), warm_up=6).trial(noisy(rng, gain * scale, scale)).merge
 
-    assert rate(lambda: trial(0), 1500) < 0.05
-    assert rate(lambda: trial(3)) > 0.95
+    assert_rare(lambda: trial(0), rate=EARLY_NO_OP, worse=0.09)
+    assert_rare(lambda: not trial(3), rate=0.007, worse=0.05)
 
 
 def test_a_tenfold_speed_up_takes_two_or_three_repeats(rng):
-    for _ in range(50):
-        bench = Bench(noisy(rng, 2, 0.1), maximize=False)
-        verdict = bench.trial(noisy(rng, 0.2, 0.01))
-        assert verdict.merge
-        assert verdict.gain.repeats <= 3
+    def is_missed_or_slow():
+        verdict = Driver(noisy(rng, 2, 0.1), maximize=False).trial(noisy(rng, 0.2, 0.01))
+        return not verdict.merge or verdict.gain.repeats > 3
+
+    assert_rare(is_missed_or_slow, rate=0.001, worse=0.03)
 
 
 def test_noise_that_shrinks_with_the_score_hides_no_later_gain(rng):
-    def run():
-        bench = Bench(noisy(rng, 2, 0.06), maximize=False)
+    def after_two_gains():
+        driver = Driver(noisy(rng, 2, 0.06), maximize=False)
         for seconds in (0.002, 0.0016):
-            bench.trial(noisy(rng, seconds, 0.03 * seconds))
-        final = bench.final()
-        assert final.high - final.low < 0.5
-        return bench.trunk == 2 and final.low < 2 - 0.0016 < final.high
+            driver.trial(noisy(rng, seconds, 0.03 * seconds))
+        return driver
 
-    assert rate(run) > 0.9
+    def is_missed_or_vague():
+        driver = after_two_gains()
+        final = driver.final()
+        return driver.trunk != 2 or final.high - final.low >= 0.5
+
+    def is_uncovered():
+        final = after_two_gains().final()
+        return not final.low < 2 - 0.0016 < final.high
+
+    assert_rare(is_missed_or_vague, rate=0.002, worse=0.05)
+    assert_rare(is_uncovered, rate=UNCOVERED, worse=0.12)
 
 
 def test_randomness_brought_by_a_candidate_is_seen(rng):
-    assert rate(lambda: Bench(fixed(0.5)).trial(noisy(rng, 0.5)).merge, 1500) < 0.05
-    assert rate(lambda: Bench(noisy(rng, 0, 0.01), warm_up=8).trial(noisy(rng, 0)).merge, 400) < 0.07
+    def merges_into_a_steady_trunk():
+        return Driver(fixed(0.5)).trial(noisy(rng, 0.5)).merge
+
+    def merges_into_a_quiet_trunk():
+        return Driver(noisy(rng, 0, 0.01), warm_up=8).trial(noisy(rng, 0)).merge
+
+    assert_rare(merges_into_a_steady_trunk, rate=EARLY_NO_OP, worse=0.09)
+    assert_rare(merges_into_a_quiet_trunk, rate=0.06, worse=0.12)
 
 
 def test_an_erratic_candidate_blocks_no_later_gain(rng):
-    bench = Bench(fixed(50))
-    assert not bench.trial(lambda seed: (90, 10)[seed % 2]).merge
-    assert bench.trial(fixed(50.01)).merge
+    driver = Driver(fixed(50))
+    assert not driver.trial(lambda seed: (90, 10)[seed % 2]).merge
+    assert driver.trial(fixed(50.01)).merge
 
-    def run():
-        bench = Bench(noisy(rng, 0), warm_up=6)
-        bench.trial(lambda seed: (90, -900)[seed % 2])
-        return bench.trial(noisy(rng, 4)).merge
+    def is_missed():
+        driver = Driver(noisy(rng, 0), warm_up=6)
+        driver.trial(lambda seed: (90, -900)[seed % 2])
+        return not driver.trial(noisy(rng, 4)).merge
 
-    assert rate(run) > 0.95
+    assert_rare(is_missed, rate=0.002, worse=0.05)
 
 
 @pytest.mark.parametrize("coins", [1, 3, 10, 50])
@@ -180,18 +197,20 @@ def test_coarse_scores_that_tie_by_chance_give_no_lucky_merges(rng, coins):
     def share(seed):
         return sum(rng.random() < 0.5 for _ in range(coins)) / coins
 
-    def run():
-        bench = Bench(share)
-        return fmean(bench.trial(share).merge for _ in range(10))
+    # Trials of one run share its record, so it is runs that are independent.
+    def one_of_ten_merges():
+        driver = Driver(share)
+        return any(driver.trial(share).merge for _ in range(10))
 
-    assert rate(run, 150) < 0.03
+    # About 2% a trial, against 4%.
+    assert_rare(one_of_ten_merges, rate=0.19, worse=0.33)
 
 
 def test_tied_final_scores_of_a_noisy_tree_give_no_empty_interval():
     scores = iter([0.4, 0.6])
-    bench = Bench(lambda seed: next(scores, 0.5))
-    assert bench.trial(fixed(5)).merge
-    final = bench.final("final")
+    driver = Driver(lambda seed: next(scores, 0.5))
+    assert driver.trial(fixed(5)).merge
+    final = driver.final("final")
     assert final.low < final.value == 4.5 < final.high
 
 
@@ -199,70 +218,81 @@ def test_pairs_find_a_gain_far_below_noise_that_follows_the_seed(rng):
     def tree(level, salt):
         return lambda seed: level + random.Random(f"{salt} {seed}").gauss(0, 1) + rng.gauss(0, 0.01)
 
-    found = []
-    for salt in range(50):
-        bench = Bench(tree(0, salt))
+    def is_missed():
+        salt = rng.random()
+        driver = Driver(tree(0, salt))
         for _ in range(8):
-            bench.trial(tree(0, salt))
-        found.append(bench.trial(tree(0.1, salt)).merge)
-    assert fmean(found) > 0.85
+            driver.trial(tree(0, salt))
+        return not driver.trial(tree(0.1, salt)).merge
+
+    assert_rare(is_missed, rate=0.003, worse=0.1)
 
 
 def test_pairs_alternate_their_order(rng):
-    bench = Bench(noisy(rng, 0))
-    bench.trial(noisy(rng, 50))
-    bench.final()
-    assert bench.looks[:4] == [Look("candidate", 0), Look("trunk", 0), Look("trunk", 1), Look("candidate", 1)]
-    assert len(bench.looks) == bench.gate.final_looks("test")
+    driver = Driver(noisy(rng, 0))
+    driver.trial(noisy(rng, 50))
+    driver.final()
+    assert driver.looks[:4] == [Look("candidate", 0), Look("trunk", 0), Look("trunk", 1), Look("candidate", 1)]
+    assert len(driver.looks) == driver.gate.final_looks("test")
 
 
 @pytest.mark.parametrize("jump", [-10, 10])
 def test_a_machine_that_changes_speed_neither_merges_no_ops_nor_blocks_gains(rng, jump):
     def trial(gain):
         speed = 0
-        bench = Bench(lambda seed: rng.gauss(speed, 1), warm_up=10)
+        driver = Driver(lambda seed: rng.gauss(speed, 1), warm_up=10)
         speed = jump
-        return bench.trial(noisy(rng, jump + gain)).merge
+        return driver.trial(noisy(rng, jump + gain)).merge
 
-    assert rate(lambda: trial(0)) < 0.04
-    assert rate(lambda: trial(4)) > 0.9
+    assert_rare(lambda: trial(0), rate=EARLY_NO_OP, worse=0.09)
+    assert_rare(lambda: not trial(4), rate=0.005, worse=0.05)
 
 
 def test_a_lucky_baseline_score_blocks_no_later_gain(rng):
-    def run():
+    def is_missed():
         lucky = iter([8.0])
-        bench = Bench(lambda seed: next(lucky, rng.gauss(0, 1)))
-        return any(bench.trial(noisy(rng, 3)).merge for _ in range(4))
+        driver = Driver(lambda seed: next(lucky, rng.gauss(0, 1)))
+        return not any(driver.trial(noisy(rng, 3)).merge for _ in range(4))
 
-    assert rate(run) > 0.9
+    assert_rare(is_missed, rate=0.007, worse=0.07)
 
 
 @pytest.mark.parametrize("cap", [1, 2, 3])
 def test_a_cap_holds_and_still_tells_gain_from_noise(rng, cap):
-    def run():
-        bench = Bench(noisy(rng, 0), warm_up=6, max_repeats=cap)
-        assert bench.trial(noisy(rng, 20)).merge
-        assert max(look.repeat for look in bench.looks) < cap
-        final = bench.final("final")
-        assert final.repeats == cap
-        return final.low < 20 < final.high
+    def after_a_gain():
+        driver = Driver(noisy(rng, 0), warm_up=6, max_repeats=cap)
+        driver.trial(noisy(rng, 20))
+        assert max(look.repeat for look in driver.looks) < cap
+        return driver
 
-    assert rate(run) > 0.9
-    assert rate(lambda: Bench(noisy(rng, 0), max_repeats=cap).trial(noisy(rng, 0)).merge) < 0.04
+    def is_uncovered():
+        driver = after_a_gain()
+        if driver.trunk == 0:
+            return False
+        final = driver.final("final")
+        assert final.repeats == cap
+        return not final.low < 20 < final.high
+
+    def no_op_merges():
+        return Driver(noisy(rng, 0), max_repeats=cap).trial(noisy(rng, 0)).merge
+
+    assert_rare(lambda: after_a_gain().trunk == 0, rate=0.002, worse=0.04)
+    assert_rare(is_uncovered, rate=UNCOVERED, worse=0.1)
+    assert_rare(no_op_merges, rate=CAPPED_NO_OP, worse=0.05)
 
 
 def test_one_repeat_is_enough_for_a_tenfold_speed_up(rng):
-    def run():
-        return Bench(noisy(rng, 2, 0.1), maximize=False, max_repeats=1).trial(noisy(rng, 0.2, 0.01)).merge
+    def is_missed():
+        return not Driver(noisy(rng, 2, 0.1), maximize=False, max_repeats=1).trial(noisy(rng, 0.2, 0.01)).merge
 
-    assert rate(run) > 0.95
+    assert_rare(is_missed, rate=0.002, worse=0.02)
 
 
 def test_final_takes_a_cap_of_its_own(rng):
-    bench = Bench(noisy(rng, 0))
-    bench.trial(noisy(rng, 50))
-    final = bench.final(max_repeats=1)
-    assert len(bench.looks) == 2
+    driver = Driver(noisy(rng, 0))
+    driver.trial(noisy(rng, 50))
+    final = driver.final(max_repeats=1)
+    assert len(driver.looks) == 2
     assert final.low < final.value < final.high
 
 
@@ -277,8 +307,8 @@ SCORES = {
 @pytest.mark.parametrize(("score", "maximize"), SCORES.values(), ids=SCORES)
 @pytest.mark.parametrize(("wins", "losses", "merge"), [(3, 2, False), (3, 0, False), (12, 0, True)])
 def test_items_count_sampling_error(score, maximize, wins, losses, merge):
-    bench = Bench(passing(range(20), score=score), maximize=maximize)
-    verdict = bench.trial(passing(range(losses, 20 + wins), score=score))
+    driver = Driver(passing(range(20), score=score), maximize=maximize)
+    verdict = driver.trial(passing(range(losses, 20 + wins), score=score))
     assert verdict.merge == merge
     assert verdict.gain.value > 0
     assert (verdict.gain.low > 0) == merge
@@ -289,14 +319,14 @@ def test_items_of_unequal_size_prove_a_gain_by_ratio():
         items = {str(row): factor * 4.0**row for row, factor in enumerate(factors)}
         return fixed(Sample(sum(items.values()), items))
 
-    assert Bench(timed([1] * 6), maximize=False).trial(timed([0.5, 0.6] * 3)).merge
-    assert not Bench(timed([1] * 6), maximize=False).trial(timed([1.4, 0.6] * 3)).merge
+    assert Driver(timed([1] * 6), maximize=False).trial(timed([0.5, 0.6] * 3)).merge
+    assert not Driver(timed([1] * 6), maximize=False).trial(timed([1.4, 0.6] * 3)).merge
 
 
 @pytest.mark.parametrize("pool", [60, 10**9])
-def test_items_may_differ_by_seed(pool):
+def test_items_may_differ_by_seed(rng, pool):
     def tree(skill):
-        salt = next(salts)
+        salt = rng.random()
 
         def sample(seed):
             rows = random.Random(seed).sample(range(pool), 40)
@@ -305,43 +335,42 @@ def test_items_may_differ_by_seed(pool):
 
         return sample
 
-    salts = itertools.count()
-    assert rate(lambda: Bench(tree(0.4)).trial(tree(0.4)).merge, 200) < 0.05
-    assert rate(lambda: Bench(tree(0.4)).trial(tree(0.85)).merge, 30) > 0.9
+    assert_rare(lambda: Driver(tree(0.4)).trial(tree(0.4)).merge, rate=0.03, worse=0.12)
+    assert_rare(lambda: not Driver(tree(0.4)).trial(tree(0.85)).merge, rate=0.005, worse=0.1)
 
 
 def test_a_small_gain_shows_on_100_000_items():
-    assert Bench(passing(range(50_000), 100_000)).trial(passing(range(20, 50_100), 100_000)).merge
+    assert Driver(passing(range(50_000), 100_000)).trial(passing(range(20, 50_100), 100_000)).merge
 
 
 def test_the_interval_allows_for_the_items_having_picked_the_winner():
-    bench = Bench(passing(range(20)))
+    driver = Driver(passing(range(20)))
     for _ in range(10):
-        bench.trial(passing(range(1, 22)))
-    bench.trial(passing(range(32)))
-    picked, untouched = bench.final("test"), bench.final("final")
+        driver.trial(passing(range(1, 22)))
+    driver.trial(passing(range(32)))
+    picked, untouched = driver.final("test"), driver.final("final")
     assert picked.low < untouched.low < untouched.value == picked.value
 
 
 def test_final_items_that_all_tie_give_no_empty_interval():
-    bench = Bench(passing(range(20)))
-    bench.trial(passing(range(40)))
-    bench.trees[1] = bench.trees[0]
-    final = bench.final("final")
+    driver = Driver(passing(range(20)))
+    driver.trial(passing(range(40)))
+    driver.trees[1] = driver.trees[0]
+    final = driver.final("final")
     assert (final.low, final.value, final.high) == pytest.approx((-0.06, 0, 0.06))
 
 
 def test_a_replayed_trial_takes_the_same_path(rng):
-    bench = Bench(noisy(rng, 0))
+    driver = Driver(noisy(rng, 0))
     for level in range(30):
-        start, trunk = len(bench.record), bench.trunk
-        verdict = bench.trial(noisy(rng, level / 4))
-        resumed = Gate(**bench.settings)
-        for measurement in bench.record:
+        start, trunk = len(driver.record), driver.trunk
+        verdict = driver.trial(noisy(rng, level / 4))
+        resumed = Gate(**driver.settings)
+        for measurement in driver.record:
             resumed.observe(*measurement)
-        looks = resumed.trial("test", str(trunk), str(len(bench.trees) - 1))
-        *sent, last = [sample for *_, sample in bench.record[start:]]
-        assert [looks.send(sample) for sample in [None, *sent]] == bench.looks
+        looks = resumed.trial("test", str(trunk), str(len(driver.trees) - 1))
+        *sent, last = [sample for *_, sample in driver.record[start:]]
+        assert [looks.send(sample) for sample in [None, *sent]] == driver.looks
         with pytest.raises(StopIteration) as end:
             looks.send(last)
         assert end.value.value == verdict
@@ -356,10 +385,10 @@ samples = st.builds(Sample, numbers, st.none() | item_scores)
 @given(st.lists(samples, min_size=1, max_size=12), st.integers(0, 3), st.sampled_from([None, 1, 2]))
 def test_any_finite_scores_end_in_finite_ordered_bounds(scores, warm_up, cap):
     stream = itertools.cycle(scores)
-    bench = Bench(lambda seed: next(stream), warm_up, max_repeats=cap)
-    gains = [bench.trial(bench.trees[0]).gain for _ in range(4)]
-    bench.trunk = 4
-    for gain in [*gains, bench.final(), bench.final("final")]:
+    driver = Driver(lambda seed: next(stream), warm_up, max_repeats=cap)
+    gains = [driver.trial(driver.trees[0]).gain for _ in range(4)]
+    driver.trunk = 4
+    for gain in [*gains, driver.final(), driver.final("final")]:
         assert -math.inf < gain.low <= gain.value <= gain.high < math.inf
 
 
@@ -381,7 +410,7 @@ def test_the_first_trial_finds_out_that_the_noise_is_the_seeds_alone():
         except StopIteration as end:
             return end.value.merge
 
-    assert all(merges(run) for run in range(200))
+    assert all(merges(run) for run in seeds(200))
 
 
 def test_the_noise_follows_each_new_repeat():

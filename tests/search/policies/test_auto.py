@@ -6,6 +6,7 @@ import pytest
 from sapwood.search.policies import make_policy
 from sapwood.search.policy import Expand, Outlook, Try
 from sapwood.search.tree import ROOT, Tree
+from testbed.chance import seeds
 from testbed.search_runs import AUTO, BATCHES, POLICIES, measure, share_needed
 from testbed.search_world import BUDGET, FAMILIES, Code, Direction, Idea, World
 
@@ -87,8 +88,9 @@ def test_it_buys_fewer_ideas_when_they_are_dear():
 
 def test_it_buys_fewer_ideas_when_priors_say_nothing():
     def ideas(family):
-        return sum(len(World(FAMILY[family], seed).run(AUTO).ideas) for seed in range(20))
+        return sum(len(World(FAMILY[family], seed).run(AUTO).ideas) for seed in seeds(60))
 
+    # The ratio is 0.77 on average, which is 4.5 standard errors below the bound.
     assert ideas("blind") < 0.85 * ideas("rich")
 
 
@@ -100,7 +102,8 @@ def test_endless_gains_keep_the_tree_shallow():
 
 
 def test_it_reaches_the_gain_of_mcts_well_within_the_budget():
-    auto, mcts = (measure(POLICIES[name], FAMILY["rich"], range(2 * BATCHES)) for name in ("auto", "mcts"))
+    # By half the budget `auto` has gained 0.51 on average, against 0.29: a lead of 6 standard errors.
+    auto, mcts = (measure(POLICIES[name], FAMILY["rich"], seeds(3 * BATCHES)) for name in ("auto", "mcts"))
     assert share_needed(auto.curve(), mcts.gain()) < 0.5
 
 

@@ -8,11 +8,12 @@ import pytest
 from sapwood.search.policies import make_policy
 from sapwood.search.policy import Expand, Outlook, Try
 from sapwood.search.tree import Tree
+from testbed.chance import SEED, at_least, at_most
 
 
 def start(name="mcts", baseline=10.0, **options):
     tree = Tree("goal", maximize=True, baseline=baseline)
-    return tree, make_policy(name, tree, random.Random(0), **options)
+    return tree, make_policy(name, tree, random.Random(SEED), **options)
 
 
 def attempt(policy, parent, dev):
@@ -55,10 +56,12 @@ def test_children_are_drawn_by_the_published_weights(share_left, fixed, alpha):
     tree.add(tree.root, "idea", 0.16)
     # Q(2) = 1 and Q(root) = 0.75, so the untried children are worth 0.75 × 0.8 and 0.75 × 0.4.
     values = {Expand("2", 3): 1.0, Try("3", "parent"): 0.6, Try("4", "parent"): 0.3}
-    draws = Counter(policy.ask(Outlook(share_left)) for _ in range(5000))
+    trials = 10_000
+    draws = Counter(policy.ask(Outlook(share_left)) for _ in range(trials))
     total = sum(value**alpha for value in values.values())
     for move, value in values.items():
-        assert draws[move] / 5000 == pytest.approx(value**alpha / total, abs=0.02)
+        rate = value**alpha / total
+        assert at_least(trials, rate) <= draws[move] <= at_most(trials, rate)
 
 
 def test_a_free_slot_is_filled_once_no_descendant_is_untested():

@@ -9,12 +9,13 @@ from sapwood.errors import UsageError
 from sapwood.search.policies import NAMES, make_policy
 from sapwood.search.policy import Choose, Expand, Outlook, Try
 from sapwood.search.tree import ROOT, Tree
+from testbed.chance import SEED
 
 
 class Loop:
     """Drives a policy with slow thinking and slow attempts that end in any order, and checks each move."""
 
-    def __init__(self, name, *, seed=0, workers=1, max_depth=None, scale=1.0, offer=None, vetoes=0.0):
+    def __init__(self, name, *, seed=SEED, workers=1, max_depth=None, scale=1.0, offer=None, vetoes=0.0):
         self.name, self.workers, self.scale, self.vetoes = name, workers, scale, vetoes
         self.rng = random.Random(seed)
         self.tree = Tree("goal", maximize=scale > 0, baseline=0.0)
@@ -125,7 +126,7 @@ def test_there_is_about_one_call_for_ideas_an_attempt_at_most(name):
 
 
 def test_linear_is_serial_and_builds_on_the_trunk():
-    loop = Loop("linear", workers=4).run(30)
+    loop = Loop("linear", workers=4).run(60)
     assert max(loop.busy) == 1 / 4
     trunk = ROOT
     for node in loop.tree.finished:
