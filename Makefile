@@ -4,7 +4,7 @@ BIN ?= $(HOME)/.local/bin
 UV := .tools/bin/uv
 RUN := $(UV) run --frozen
 
-.PHONY: demo install test lint test-agents test-cluster test-local benchmarks programs
+.PHONY: demo install test test-quick lint test-agents test-cluster test-local benchmarks programs
 
 demo: $(UV)
 	$(RUN) --no-dev sapwood demo
@@ -20,6 +20,10 @@ install: $(UV)
 
 test: $(UV) programs
 	$(RUN) pytest -n auto
+
+# A file stays with one worker, so that a run which its tests share is made once.
+test-quick: $(UV) programs
+	$(RUN) pytest -n auto --dist loadfile -m quick
 
 lint: $(UV)
 	$(RUN) ruff check .

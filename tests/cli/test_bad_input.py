@@ -56,6 +56,7 @@ def test_bad_flags(tmp_path, flags, said):
     assert all(words in message for words in said), message
 
 
+@pytest.mark.quick
 def test_no_git_repository(tmp_path):
     project = Project(tmp_path)
     shutil.rmtree(project.root / ".git")

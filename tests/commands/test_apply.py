@@ -112,6 +112,7 @@ def test_a_result_that_does_worse_when_measured_afresh_is_refused_and_said_first
     assert project.git("status", "--porcelain") == " M solution.py\n"
 
 
+@pytest.mark.quick
 def test_a_result_that_holds_has_no_objection(tmp_path):
     project = Project(tmp_path, {"data/final/offset": "0\n"}, ideas=[set_value(5)], evaluate=FINAL)
     assert project.run()["objection"] is None

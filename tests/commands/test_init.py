@@ -26,6 +26,7 @@ def written(project):
     return tomllib.loads((project.root / "sapwood.toml").read_text())
 
 
+@pytest.mark.quick
 def test_it_finds_the_evaluator_and_asks_only_for_the_direction(tmp_path):
     project = bare(tmp_path, {"eval.py": FILES["eval.py"].replace("score:", "accuracy:")})
     assert "--direction" in project.cli("init", code=2).stderr

@@ -20,6 +20,7 @@ def index_of(project):
     return (project.root / ".git/index").read_bytes()
 
 
+@pytest.mark.quick
 def test_the_result_follows_the_contract(finished):
     _, run, _ = finished
     assert (run["state"], run["stop_reason"], run["branch"]) == ("finished", "exhausted", f"sapwood/{run['run']}")
@@ -37,6 +38,7 @@ def test_the_result_follows_the_contract(finished):
     assert run["consulted"]["trials"] == 2
 
 
+@pytest.mark.quick
 def test_commits_are_in_the_users_repository_with_hidden_files_intact(finished):
     project, run, _ = finished
     project.git("gc", "-q", "--prune=now")
@@ -46,6 +48,7 @@ def test_commits_are_in_the_users_repository_with_hidden_files_intact(finished):
     assert project.git("log", "--format=%s", run["branch"]).splitlines() == ["Idea 5", "Idea 1", "Work"]
 
 
+@pytest.mark.quick
 def test_the_checkout_is_untouched(finished):
     project, _, (status, head, index) = finished
     assert index_of(project) == index
@@ -53,6 +56,7 @@ def test_the_checkout_is_untouched(finished):
     assert not list(project.root.glob(".sapwood/runs/*/work"))
 
 
+@pytest.mark.quick
 def test_insights_go_up_to_the_root_and_down_to_executors(finished):
     project, run, _ = finished
     assert run["nodes"][0]["insight"] == "Revised after 6"
@@ -62,6 +66,7 @@ def test_insights_go_up_to_the_root_and_down_to_executors(finished):
     assert "Lesson of 3" in request["prompt"]
 
 
+@pytest.mark.quick
 def test_every_reader_agrees_with_the_run(finished):
     project, run, _ = finished
     assert project.json("status")["nodes"] == run["nodes"] == sapwood.status(repo=project.root)["nodes"]

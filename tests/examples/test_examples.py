@@ -76,6 +76,7 @@ def test_bytecode_is_not_copied(tmp_path, monkeypatch):
     assert os.listdir(tmp_path / "copy") == ["primes.py"]
 
 
+@pytest.mark.quick
 def test_an_unknown_name_or_a_used_folder_is_refused(tmp_path):
     with pytest.raises(UsageError, match=r"\n  circles +Pack 26 circles .* radii\.\n  classifier +Raise"):
         copy_example("..", tmp_path)
@@ -158,6 +159,7 @@ def test_an_architecture_pays_for_its_size_in_steps(run):
     assert f" {5_000_000 // (40 + 200 + 1 + 40 + 27 * 200)} steps" in feedback
 
 
+@pytest.mark.quick
 def test_circles_may_touch(run):
     assert run("circles", "dev", {"packing.txt": "\n".join(PACKING)}).stdout == "radii: 2.296875\n"
 

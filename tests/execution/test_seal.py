@@ -94,6 +94,7 @@ def test_a_result_file_cannot_be_overwritten_or_bypassed(make):
     all_refused(make({"eval.py": evaluator}, ideas=[write_solution(code) for code in codes]), ["forged"] * 4)
 
 
+@pytest.mark.quick
 def test_an_agents_claim_is_never_a_score(make):
     project = make(ideas=[])
     project.set_ideas([set_value(0)], execute={"score": 70, "dev": 70, "status": "merged"})

@@ -83,6 +83,7 @@ def test_openai_itself_is_spoken_to_in_its_responses_protocol(tmp_path, monkeypa
     assert (run["best"]["dev"], run["spent"]["tokens"]) == (11, server.tokens)
 
 
+@pytest.mark.quick
 def test_each_role_has_its_own_model(tmp_path):
     with Server(Researcher()) as server:
         roles = {role: {"model": f"{role}-model", "base_url": server.url} for role in ("coordinator", "executor")}

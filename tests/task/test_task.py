@@ -37,6 +37,7 @@ def test_a_key_under_the_wrong_heading_points_to_the_right_one():
         task(budget={"timeout": 5})
 
 
+@pytest.mark.quick
 def test_flags_set_both_roles_and_drop_what_belonged_to_the_old_model(tmp_path, monkeypatch):
     role = {"model": "a", "base_url": "http://localhost/v1", "price": {"input": 1, "output": 1}}
     served = task({"model": "b"}, executor=role).executor
@@ -99,6 +100,7 @@ def test_patterns_are_read_from_the_tasks_folder():
     assert editable(paths, "true", "task", edit=["/a.py", "../lib"]) == ["task/a.py", "lib/b.py"]
 
 
+@pytest.mark.quick
 def test_a_line_that_is_not_toml_is_shown_with_what_the_eye_would_miss(tmp_path):
     path = tmp_path / "sapwood.toml"
     path.write_text('# A task\ngoal =\xa0"g"\n')

@@ -69,6 +69,7 @@ def copy(good, tmp_path):
     return lambda name: Path(shutil.copytree(good.root, tmp_path / "all" / name, symlinks=True))
 
 
+@pytest.mark.quick
 def test_a_run_becomes_weighted_lines_without_secrets_or_held_out_results(good, tmp_path):
     good.env["MY_PASSWORD"] = "plain-words-only"
     printed = good.cli("export", "-o", tmp_path / "data.jsonl").stdout

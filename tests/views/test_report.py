@@ -44,6 +44,7 @@ def test_the_page_works_offline_and_markup_stays_text(finished, tmp_path, page):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+@pytest.mark.quick
 def test_markdown_leads_with_the_answer_and_markup_stays_text(finished, tmp_path):
     finished.cli("report", "-o", tmp_path / "report.md")
     text = (tmp_path / "report.md").read_text()

@@ -1,5 +1,7 @@
 """The researcher inside a run."""
 
+import pytest
+
 from testbed.project import SECRET, Project, set_value
 from testbed.research import step, verdict
 from testbed.server import Researcher, Server, error
@@ -17,6 +19,7 @@ def reader(request):
     return step(answer="Use a <b>larger</b> value.", quotes=[ADVICE])
 
 
+@pytest.mark.quick
 def test_prior_work_reaches_the_coordinator_the_report_and_the_ledger(tmp_path):
     outside = tmp_path / "held-out"
     outside.mkdir()

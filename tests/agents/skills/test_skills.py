@@ -16,6 +16,8 @@ from sapwood.models.errors import RefusedError
 from sapwood.task.files import FileRules
 from sapwood.task.load import build_task
 
+pytestmark = pytest.mark.quick
+
 FIXTURE = Path(__file__).parents[2] / "fixtures/skill-1"
 SPEED, LEARNING, SEARCH = "measuring-and-profiling", "ml-experiments", "heuristic-search"
 

@@ -65,6 +65,7 @@ def test_asking_for_more_gpus_than_exist_is_refused(tmp_path):
         (None, "echo No devices were found; exit 6", []),
     ],
 )
+@pytest.mark.quick
 def test_which_gpus_there_are(tmp_path, monkeypatch, variable, listed, gpus):
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{listed}\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

@@ -72,6 +72,7 @@ def test_snapshots_and_resets_agree_with_git(tmp_path, monkeypatch, seed, most):
         assert workspace.changes() == ([], [])
 
 
+@pytest.mark.quick
 def test_only_a_real_change_to_a_fixed_file_is_refused_and_it_is_not_stored(tmp_path):
     project = Project(tmp_path, sandbox={"backend": "none"})
     workspace = workspace_of(project)
@@ -85,6 +86,7 @@ def test_only_a_real_change_to_a_fixed_file_is_refused_and_it_is_not_stored(tmp_
 
 
 @pytest.mark.parametrize("making", ["mkfifo .gitattributes", "echo '* text' > .gitattributes"])
+@pytest.mark.quick
 def test_attributes_that_a_command_left_do_not_steer_git(tmp_path, making):
     project = Project(tmp_path, sandbox={"backend": "none"})
     workspace = workspace_of(project)
@@ -112,6 +114,7 @@ def test_a_quick_write_shows_on_a_disk_that_keeps_whole_seconds(tmp_path, monkey
     assert "solution.py" in workspace.touched_files()
 
 
+@pytest.mark.quick
 def test_discarding_a_tree_follows_no_link_and_is_not_stopped_by_a_locked_folder(tmp_path):
     kept, tree = tmp_path / "kept", tmp_path / "tree"
     for path in (kept / "data", *(tree / str(number % 3) / str(number) for number in range(50))):

@@ -2,6 +2,8 @@
 
 from statistics import fmean
 
+import pytest
+
 from testbed.chance import at_most, seeds
 from testbed.gate_runs import SIZES, OneLook, Sapwood, effects, search
 from testbed.gate_worlds import Gaussian
@@ -14,6 +16,7 @@ def runs_of(rule):
     return [search(rule, Gaussian(seed), effects(seed, SIZES[seed % len(SIZES)])) for seed in seeds(RUNS)]
 
 
+@pytest.mark.slow
 def test_the_gate_keeps_as_much_gain_as_one_look_with_far_fewer_false_merges():
     one_look = runs_of(OneLook)
     ours = runs_of(Sapwood)

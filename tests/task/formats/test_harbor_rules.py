@@ -85,6 +85,7 @@ def editable(tmp_path, instruction, files=None, new=()):
         "| File | Role |\n|-|-|\n| work.py | Edit (do not change names) |\n| main.py | Calls work.py; edit that |",
     ],
 )
+@pytest.mark.quick
 def test_a_rule_is_read_as_people_write_it(tmp_path, rule):
     assert editable(tmp_path, rule, new=["json.py"]) == "work.py"
 
@@ -119,6 +120,7 @@ def test_a_rule_is_read_as_people_write_it(tmp_path, rule):
         "<!-- Edit only main.py -->",
     ],
 )
+@pytest.mark.quick
 def test_a_negation_or_a_doubt_opens_nothing(tmp_path, text):
     assert editable(tmp_path, text) is ASKS
 
@@ -178,6 +180,7 @@ BUILT = {
         ),
     ],
 )
+@pytest.mark.quick
 def test_the_harness_is_told_from_the_work(tmp_path, instruction, files, expected):
     moves = {"moves.txt"} if files is READS_MOVES else set()
     assert editable(tmp_path, instruction, files, new={"json.py", "new.py", "src/new.py"} | moves) == expected
@@ -221,6 +224,7 @@ PIPE = {
         ("Only change the loop in `work.c`.", C_TASK, "work.c"),
     ],
 )
+@pytest.mark.quick
 def test_a_loose_rule_opens_what_could_be_the_harness_only_with_other_evidence(tmp_path, instruction, files, expected):
     assert editable(tmp_path, instruction, files, new=["json.py"]) == expected
 
@@ -239,6 +243,7 @@ def test_a_loose_rule_opens_what_could_be_the_harness_only_with_other_evidence(t
         ("", "python3 work.py | awk -f rate.awk", {"environment/rate.awk": "{print 1 / $1}"}),
     ],
 )
+@pytest.mark.quick
 def test_a_harness_that_is_run_indirectly_stays_closed(tmp_path, instruction, expected, dockerfile, command, files):
     task = {"environment/Dockerfile": f"{DOCKERFILE}{dockerfile}\n", "tests/test.sh": f"{command} > {REWARD}\n"}
     assert editable(tmp_path, instruction, task | files, new=["json.py"]) == expected
@@ -273,6 +278,7 @@ WORK_USES_TIMER = {"environment/main.py": "from src import work", "environment/s
         ),
     ],
 )
+@pytest.mark.quick
 def test_a_folder_rule_leaves_what_the_harness_uses_closed(tmp_path, goal, files, expected):
     instruction = f"{goal} Edit only files in `src/`."
     assert editable(tmp_path, instruction, SOURCE_FOLDER | files, new=["src/new.py"]) == expected
