@@ -32,7 +32,8 @@ def make_corpus(folder: Path, seed: int, each: int = 8) -> list[tuple[str, str, 
     """Write the corpus, and return each question's kind, its text and a pattern that a right answer matches."""
     rng = random.Random(seed)
     names = rng.sample([(one + two).title() for one in SYLLABLES for two in SYLLABLES if one != two], 240)
-    services, clusters = names[:200], names[200:]
+    services = names[:200]
+    clusters = names[200:]
     ports = dict(zip(services, rng.sample(range(2000, 9000), len(services)), strict=True))
     racks = dict(zip(clusters, rng.sample(range(101, 999), len(clusters)), strict=True))
     homes = {service: rng.choice(clusters) for service in services}
@@ -49,7 +50,8 @@ def make_corpus(folder: Path, seed: int, each: int = 8) -> list[tuple[str, str, 
     for module in MODULES:
         source = Path(sysconfig.get_path("stdlib"), module)
         shutil.copytree(source, folder / "python" / module, ignore=shutil.ignore_patterns("__pycache__"))
-    one, two = services[:each], services[each : 2 * each]
+    one = services[:each]
+    two = services[each : 2 * each]
     return [
         *(("one page", f"Which port does {name} listen on?", rf"\b{ports[name]}\b") for name in one),
         *(

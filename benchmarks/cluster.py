@@ -37,7 +37,8 @@ def main(argv: Sequence[str] = ()) -> None:
         spans = [(float(start), float(end)) for start, end in set(SPAN.findall(project.transcripts(run)))]
 
     # Only the sleep counts as busy: evaluations, the gate, transfers and waits all count as idle.
-    first, drained = min(start for start, _ in spans), max(start for start, _ in spans)
+    first = min(start for start, _ in spans)
+    drained = max(start for start, _ in spans)
     busy = sum(min(end, drained) - start for start, end in spans) / (WORKERS * (drained - first))
     print(f"## Cluster (scripted agent, two nodes on loopback, median attempt {options.seconds:g} s)\n")
     print("| workers | attempts | merged | until the queue drains | busy |\n|---|---|---|---|---|")

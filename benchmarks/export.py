@@ -11,14 +11,21 @@ from pathlib import Path
 from testbed.project import Project
 from testbed.server import Researcher, Server, call
 
-SIZES, PER_ENVIRONMENT = (1_000, 10_000), 100
+SIZES = (1_000, 10_000)
+PER_ENVIRONMENT = 100
 
 
 def one_run(folder):
     """A repository with one run: an attempt that reads 20,000 characters, fails once and repairs."""
-    project, researcher = Project(folder, {"notes.txt": "A line of notes, to be read.\n" * 700}), Researcher()
-    edits = (call("edit", path="solution.py", new=f"VALUE = {value}\n") for value in ("(5", "5"))
-    steps = [call("read", path="notes.txt"), next(edits), call("evaluate"), next(edits), call("evaluate")]
+    project = Project(folder, {"notes.txt": "A line of notes, to be read.\n" * 700})
+    researcher = Researcher()
+    steps = [
+        call("read", path="notes.txt"),
+        call("edit", path="solution.py", new="VALUE = (5\n"),
+        call("evaluate"),
+        call("edit", path="solution.py", new="VALUE = 5\n"),
+        call("evaluate"),
+    ]
     researcher.steps = lambda idea: steps
     with Server(researcher) as server:
         project.run(*server.flags, "--attempts", 1)
@@ -30,7 +37,8 @@ def one_run(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        folder, made = Path(name), 0
+        folder = Path(name)
+        made = 0
         project, record = one_run(folder)
         print("trajectories   MB written   CPU seconds   peak MB")
         for size in SIZES:
@@ -38,9 +46,11 @@ def main():
                 root = folder / "environments" / str(number // PER_ENVIRONMENT)
                 if not root.exists():
                     shutil.copytree(project.root / ".git", root / ".git")
-                (run := root / ".sapwood/runs" / str(number)).mkdir(parents=True)
+                run = root / ".sapwood/runs" / str(number)
+                run.mkdir(parents=True)
                 os.link(record, run / record.name)
-            made, output = size, folder / "data.jsonl"
+            made = size
+            output = folder / "data.jsonl"
             process = project.start("export", folder / "environments", "--role", "executor", "-o", output)
             _, status, usage = os.wait4(process.pid, 0)
             with output.open() as lines:

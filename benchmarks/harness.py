@@ -15,12 +15,15 @@ from sapwood.engine.project import find_project
 from sapwood.store.runs import Runs
 from testbed.project import Project, set_value
 
-WORKERS, ATTEMPTS, MEDIAN_SECONDS = 8, 120, 3.0
+WORKERS = 8
+ATTEMPTS = 120
+MEDIAN_SECONDS = 3.0
 FILES = 20_000
 
 
 def start_up(parent):
-    project, seconds = Project(parent), []
+    project = Project(parent)
+    seconds = []
     for _ in range(20):
         usage = os.wait4(project.start("--help", stdout=subprocess.DEVNULL).pid, 0)[2]
         seconds.append(usage.ru_utime + usage.ru_stime)
@@ -36,11 +39,14 @@ def busy_workers(parent):
     project.set_ideas(ideas, batch=ATTEMPTS)
     project.run("--parallel", WORKERS, "--attempts", ATTEMPTS)
     state = Runs(project.root).open().state
-    spans = [
-        (each.started_at, float(state.tree[node].plan["plan"].split()[1][:-1])) for node, each in state.attempts.items()
-    ]
-    first, last = min(start for start, _ in spans), max(start for start, _ in spans)
-    return f"{sum(min(seconds, last - start) for start, seconds in spans) / (WORKERS * (last - first)):.1%}"
+    sleep_of = dict(zip(ideas, sleeps, strict=True))
+    spans = []
+    for node, attempt in state.attempts.items():
+        spans.append((attempt.started_at, sleep_of[state.tree[node].plan["plan"]]))
+    first = min(start for start, _ in spans)
+    last = max(start for start, _ in spans)
+    busy = sum(min(seconds, last - start) for start, seconds in spans)
+    return f"{busy / (WORKERS * (last - first)):.1%}"
 
 
 def workspaces(parent):
@@ -50,7 +56,8 @@ def workspaces(parent):
     (project.root / "lib/0/0.py").unlink()
     project.commit()
     commits.append(project.git("rev-parse", "HEAD").strip())
-    worktree, pooled = [], []
+    worktree = []
+    pooled = []
     for number in range(5):
         started = time.perf_counter()
         project.git("worktree", "add", "-q", "--detach", str(parent / f"worktree-{number}"))
@@ -65,7 +72,8 @@ def workspaces(parent):
                     await workspace.run("echo edited >> solution.py; mkdir out; touch out/log", timeout=60)
 
     asyncio.run(reuse())
-    ready, git = statistics.median(pooled[1:]), statistics.median(worktree)
+    ready = statistics.median(pooled[1:])
+    git = statistics.median(worktree)
     return f"{ready:.3f} s against {git:.2f} s, {git / ready:.1f} × faster; {pooled[0]:.2f} s when first made"
 
 

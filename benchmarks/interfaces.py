@@ -12,7 +12,9 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -29,7 +31,8 @@ from testbed.server import Reply, Researcher, Server, call
 from testbed.simulated_run import simulate
 from testbed.workload import prose
 
-REPEATS, ENOUGH_SECONDS = 3, 2
+REPEATS = 3
+ENOUGH_SECONDS = 2
 ONCE = ("run ", "compare", "env compile", "collect")
 FACT = "The harbour crane lifts forty tonnes."
 INIT = {"goal": "Raise it.", "direction": "maximize", **TASK["evaluate"]}
@@ -56,9 +59,23 @@ class Script(Researcher):
         return [call("shell", command="ls"), edit, call("evaluate")]
 
 
-def job(words, function=None, tool=None, **arguments):
+@dataclass(frozen=True)
+class Job:
     """A command line, with the function and the tool that do the same given `arguments`."""
-    return words, function and partial(function, **arguments), tool and (tool, arguments)
+
+    words: str
+    function: Callable | None
+    tool: str | None
+    arguments: dict
+
+    @property
+    def name(self):
+        """The command without its flags or its question."""
+        return self.words.split(" -")[0].split(" '")[0]
+
+
+def job(words, function=None, tool=None, **arguments):
+    return Job(words, function, tool, arguments)
 
 
 def flags(settings):
@@ -184,7 +201,8 @@ def timed(project, work, repeats=REPEATS):
     """The median wall and children's CPU seconds. Each repeat finds the checkout unchanged, and no cache."""
     taken = []
     while len(taken) < repeats and sum(wall for wall, _ in taken) < ENOUGH_SECONDS:
-        before, began = os.times(), time.perf_counter()
+        before = os.times()
+        began = time.perf_counter()
         work()
         taken.append((time.perf_counter() - began, sum(os.times()[2:4]) - sum(before[2:4])))
         project.git("checkout", "-q", ".")
@@ -200,15 +218,24 @@ def measure(make, size):
         os.environ["HOME"] = project.env["HOME"]
         os.chdir(project.root)
         with serving(project) as (get, use):
-            for words, function, tool in jobs:
-                arguments = shlex.split(words)
-                if arguments[0] == "ui":
-                    yield words, [timed(project, partial(get, arguments[1]))[0], None, None, None]
-                    continue
-                clock = partial(timed, project, repeats=1 if words.startswith(ONCE) else REPEATS)
-                command = clock(partial(project.cli, *arguments))
-                others = (work and clock(work)[0] for work in (function, tool and partial(use, *tool)))
-                yield words.split(" -")[0].split(" '")[0], [*command, *others]
+            for each in jobs:
+                yield each.name, time_job(project, each, get, use)
+
+
+def time_job(project, job, get, use):
+    words = shlex.split(job.words)
+    if words[0] == "ui":
+        wall, _ = timed(project, partial(get, words[1]))
+        return [wall, None, None, None]
+    repeats = 1 if job.words.startswith(ONCE) else REPEATS
+    wall, cpu = timed(project, partial(project.cli, *words), repeats)
+    function_wall = None
+    if job.function:
+        function_wall, _ = timed(project, partial(job.function, **job.arguments), repeats)
+    tool_wall = None
+    if job.tool:
+        tool_wall, _ = timed(project, partial(use, job.tool, job.arguments), repeats)
+    return [wall, cpu, function_wall, tool_wall]
 
 
 def main(*names):

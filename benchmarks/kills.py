@@ -15,7 +15,8 @@ def main():
     kills = runs = 0
     for backend, parallel in itertools.cycle(itertools.product(BACKENDS, (1, 3))):
         with tempfile.TemporaryDirectory() as folder:
-            most, rng = min(25, KILLS - kills), random.Random(1000 + runs)
+            most = min(25, KILLS - kills)
+            rng = random.Random(1000 + runs)
             kills += run_with_kills(Path(folder), rng, backend=backend, parallel=parallel, most=most, spread=0.6)
         runs += 1
         if kills >= KILLS:

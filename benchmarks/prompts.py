@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import sapwood
+from benchmarks.tables import print_row
 from testbed import workload
 from testbed.server import Server
 
@@ -23,7 +24,8 @@ def fresh_characters(requests):
 
 
 def measure(parent, attempts):
-    project, script = workload.project(parent), workload.Wordy()
+    project = workload.project(parent)
+    script = workload.Wordy()
     with Server(script) as server:
         run = project.run("--model", "scripted", "--base-url", server.url, "--attempts", attempts)
         requests = list(server.requests)
@@ -33,6 +35,7 @@ def measure(parent, attempts):
         project.cli("resume", "--attempts", attempts + 1)
     later = server.requests[len(requests) :]
     coordinator = [request for request in requests if request.role == "coordinator"]
+    later_executor = next(request for request in later if request.role == "executor")
     return {
         "nodes": len(run["nodes"]),
         "merged": sum(node["status"] == "merged" for node in run["nodes"]),
@@ -41,9 +44,12 @@ def measure(parent, attempts):
         "fresh characters": sum(fresh_characters(requests)) // attempts,
         "the coordinator's largest brief": max(len(each.body["messages"][1]["content"]) for each in coordinator),
         "lesson reaches the coordinator": workload.LESSON in coordinator[-1].raw,
-        "lesson reaches its direction's executor": workload.LESSON
-        in next(r for r in later if r.role == "executor").raw,
+        "lesson reaches its direction's executor": workload.LESSON in later_executor.raw,
     }
+
+
+def as_cell(value):
+    return str(value) if isinstance(value, bool) else f"{value:,}"
 
 
 def main(sizes=(40, 1000)):
@@ -53,8 +59,7 @@ def main(sizes=(40, 1000)):
             columns.append(measure(Path(folder), attempts))
     print(f"| per attempt | {' | '.join(f'{size:,} attempts' for size in sizes)} |\n|---|{'---|' * len(sizes)}")
     for name in columns[0]:
-        cells = (str(value) if isinstance(value, bool) else f"{value:,}" for value in (each[name] for each in columns))
-        print(f"| {name} | {' | '.join(cells)} |")
+        print_row([name, *(as_cell(column[name]) for column in columns)])
 
 
 if __name__ == "__main__":

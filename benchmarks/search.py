@@ -5,10 +5,11 @@ import math
 import random
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from statistics import fmean, geometric_mean, pstdev
 
+from benchmarks.tables import print_table
 from sapwood.search.policies import NAMES, make_policy
 from sapwood.search.policy import Expand, Outlook, Try
 from sapwood.search.tree import Tree
@@ -19,6 +20,10 @@ from testbed.search_world import ATTEMPT, BASELINE, BUDGET, FAMILIES, IDEA
 FIRST_SEED = 10_000_000
 T_95 = 2.093  # Student's t, with BATCHES - 1 degrees of freedom.
 LARGE_TREE = 5_000
+FAMILY_NAMES = [family.name for family in FAMILIES]
+
+# By the name of a setup, its result on each family.
+Results = dict[str, list[Result]]
 
 
 VARIANTS = {
@@ -44,7 +49,8 @@ def _share_cells(ours: list[Result], theirs: list[Result]) -> list[str]:
     jackknife = [geometric_mean(_shares(ours, theirs, batch)) for batch in range(BATCHES)]
     if math.inf in jackknife:
         return [*cells, f"{mean:.1%}"]
-    return [*cells, f"{mean:.1%} ± {100 * T_95 * pstdev(jackknife) * math.sqrt(BATCHES - 1):.1f}"]
+    margin = 100 * T_95 * pstdev(jackknife) * math.sqrt(BATCHES - 1)
+    return [*cells, f"{mean:.1%} ± {margin:.1f}"]
 
 
 def milliseconds_per_move(name: str) -> float:
@@ -64,7 +70,8 @@ def milliseconds_per_move(name: str) -> float:
         else:
             node = tree[move.node if isinstance(move, Try) else move.nodes[0]]
             start = tree.trunk.dev or 0.0
-            node.start_dev, node.dev = start, start + rng.gauss(-0.005, 0.01)
+            node.start_dev = start
+            node.dev = start + rng.gauss(-0.005, 0.01)
             tree.move(node, "running")
             tree.move(node, "merged" if node.dev > start else "done")
             for prune in policy.tell(node):
@@ -74,20 +81,57 @@ def milliseconds_per_move(name: str) -> float:
     return 1000 * fmean(times)
 
 
-def _table(title: str, header: list[str], rows: Iterable[list[str]]) -> None:
-    print(f"### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
-
-
 def _spend_cells(results: list[Result]) -> list[str]:
     def mean(key: str) -> float:
         return fmean(result.per_run.get(key, 0.0) for result in results)
 
-    spend = mean("ideas") * IDEA, mean("barren") * ATTEMPT, mean("fertile") * ATTEMPT
-    counts = [f"{mean('attempts'):.1f}", f"{mean('calls') / mean('attempts'):.2f}"]
-    return [*counts, *(f"{each / BUDGET:.0%}" for each in spend)]
+    return [
+        f"{mean('attempts'):.1f}",
+        f"{mean('calls') / mean('attempts'):.2f}",
+        f"{mean('ideas') * IDEA / BUDGET:.0%}",
+        f"{mean('barren') * ATTEMPT / BUDGET:.0%}",
+        f"{mean('fertile') * ATTEMPT / BUDGET:.0%}",
+    ]
+
+
+def _gain_cells(results: list[Result]) -> list[str]:
+    return [f"{result.gain():.3f}" for result in results]
+
+
+def _print_shares(results: Results) -> None:
+    rows = []
+    for name in ("mcts", "linear", "linear, tree rule", "htr", "greedy"):
+        rows.append([name, *_share_cells(results["auto"], results[name])])
+    title = "Share of the budget that `auto` needs to reach a baseline's final true gain"
+    print_table(title, ["baseline", *FAMILY_NAMES, "geometric mean"], rows)
+
+
+def _print_gains(results: Results) -> None:
+    rows = [[name, *_gain_cells(results[name])] for name in POLICIES]
+    leads = []
+    for family, ours in enumerate(results["auto"]):
+        best_other = max(results[name][family].gain() for name in POLICIES if name != "auto")
+        leads.append(f"{ours.gain() / best_other - 1:+.0%}")
+    rows.append(["auto against the best other", *leads])
+    print_table("True gain at the full budget", ["policy", *FAMILY_NAMES], rows)
+
+
+def _print_spend(results: Results) -> None:
+    header = ["policy", "attempts", "ideation calls an attempt", "ideas", "barren attempts", "fertile attempts"]
+    print_table("Where the budget goes", header, [[name, *_spend_cells(results[name])] for name in NAMES])
+
+
+def _print_variants(results: Results) -> None:
+    rows = []
+    for name in VARIANTS:
+        mean_share = _share_cells(results[name], results["linear"])[-1]
+        rows.append([name, *_gain_cells(results[name]), mean_share])
+    print_table("True gain under other conditions", ["condition", *FAMILY_NAMES, "share needed against linear"], rows)
+
+
+def _print_speed() -> None:
+    row = [f"{milliseconds_per_move(name):.2f}" for name in NAMES]
+    print_table(f"CPU milliseconds a move at {LARGE_TREE:,} nodes", NAMES, [row])
 
 
 def main(argv: Sequence[str] = ()) -> None:
@@ -97,53 +141,16 @@ def main(argv: Sequence[str] = ()) -> None:
     if number <= 0 or number % BATCHES:
         parser.error(f"--seeds must be a positive multiple of {BATCHES}")
     seeds = range(FIRST_SEED, FIRST_SEED + number)
-    results = {
-        name: [measure(setup, family, seeds) for family in FAMILIES] for name, setup in (POLICIES | VARIANTS).items()
-    }
-    auto, families = results["auto"], [family.name for family in FAMILIES]
-    gains = {name: [result.gain() for result in row] for name, row in results.items()}
-    rivals = [name for name in POLICIES if name != "auto"]
-    leads = [ours / max(gains[name][i] for name in rivals) - 1 for i, ours in enumerate(gains["auto"])]
+    results = {}
+    for name, setup in (POLICIES | VARIANTS).items():
+        results[name] = [measure(setup, family, seeds) for family in FAMILIES]
 
     print(f"## Search (simulated, {number:,} seeds a family)\n")
-    _table(
-        "Share of the budget that `auto` needs to reach a baseline's final true gain",
-        ["baseline", *families, "geometric mean"],
-        (
-            [name, *_share_cells(auto, results[name])]
-            for name in ("mcts", "linear", "linear, tree rule", "htr", "greedy")
-        ),
-    )
-    _table(
-        "True gain at the full budget",
-        ["policy", *families],
-        [
-            *([name, *(f"{gain:.3f}" for gain in gains[name])] for name in POLICIES),
-            ["auto against the best other", *(f"{lead:+.0%}" for lead in leads)],
-        ],
-    )
-    _table(
-        "Where the budget goes",
-        ["policy", "attempts", "ideation calls an attempt", "ideas", "barren attempts", "fertile attempts"],
-        ([name, *_spend_cells(results[name])] for name in NAMES),
-    )
-    _table(
-        "True gain under other conditions",
-        ["condition", *families, "share needed against linear"],
-        (
-            [
-                name,
-                *(f"{gain:.3f}" for gain in gains[name]),
-                _share_cells(results[name], results["linear"])[-1],
-            ]
-            for name in VARIANTS
-        ),
-    )
-    _table(
-        f"CPU milliseconds a move at {LARGE_TREE:,} nodes",
-        list(NAMES),
-        [[f"{milliseconds_per_move(name):.2f}" for name in NAMES]],
-    )
+    _print_shares(results)
+    _print_gains(results)
+    _print_spend(results)
+    _print_variants(results)
+    _print_speed()
 
 
 if __name__ == "__main__":

@@ -15,10 +15,15 @@ from testbed.server import Server
 MARKS = (3, 40, 250, 500, 1000, 1500, 2000)
 # Time for the sandbox to clear up after its last command.
 SETTLE_SECONDS = 0.3
-TICK_MS, PAGE_MB = 1000 / os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGESIZE") / 1e6
+TICK_MS = 1000 / os.sysconf("SC_CLK_TCK")
+PAGE_MB = os.sysconf("SC_PAGESIZE") / 1e6
+# Positions among the fields of /proc/PID/stat that follow the name.
+PARENT = 1
+CPU_TICKS = slice(11, 15)  # user and system, then the same for children that have ended
+RESIDENT_PAGES = 21
 
 
-def family(pid):
+def process_tree(pid):
     """The fields of /proc/PID/stat after the name, for a process and then all below it."""
     stats = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
@@ -26,8 +31,12 @@ def family(pid):
             stats[int(path.parent.name)] = path.read_text().rpartition(")")[2].split()
     members = [pid]
     for member in members:
-        members += [child for child, fields in stats.items() if int(fields[1]) == member]
+        members += [child for child, fields in stats.items() if int(fields[PARENT]) == member]
     return {member: stats[member] for member in members}
+
+
+def cpu_milliseconds(fields):
+    return [int(ticks) * TICK_MS for ticks in fields[CPU_TICKS]]
 
 
 def megabytes(paths):
@@ -40,20 +49,26 @@ class Sampler(workload.Wordy):
 
     def __init__(self, project, temporary, marks):
         super().__init__()
-        self.root, self.temporary, self.marks = project.root, temporary, marks
-        self.pid, self.samples, self.sampling_seconds = None, {}, 0.0
+        self.root = project.root
+        self.temporary = temporary
+        self.marks = marks
+        self.pid = None
+        self.clocks_at = {}
+        self.levels_at = {}
+        self.sampling_seconds = 0.0
 
     def executor(self, request):
         reply = super().executor(request)
         if request.turn == 0 and len(self.order) in self.marks:
             began = time.perf_counter()
             time.sleep(SETTLE_SECONDS)
-            self.samples[len(self.order)] = self.clocks(began), self.levels()
+            self.clocks_at[len(self.order)] = self.clocks(began)
+            self.levels_at[len(self.order)] = self.levels()
             self.sampling_seconds += time.perf_counter() - began
         return reply
 
     def clocks(self, now):
-        harness, *helpers = ([int(ticks) * TICK_MS for ticks in each[11:15]] for each in family(self.pid).values())
+        harness, *helpers = map(cpu_milliseconds, process_tree(self.pid).values())
         return {
             "harness CPU": sum(harness[:2]),
             "git's CPU": sum(harness[2:]),
@@ -62,11 +77,12 @@ class Sampler(workload.Wordy):
         }
 
     def levels(self):
-        members, root = family(self.pid), self.root
+        members = process_tree(self.pid)
+        root = self.root
         return {
             "processes": len(members),
             "open files": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in members),
-            "resident memory, MB": sum(int(fields[21]) for fields in members.values()) * PAGE_MB,
+            "resident memory, MB": sum(int(fields[RESIDENT_PAGES]) for fields in members.values()) * PAGE_MB,
             "the record, MB": megabytes(root.glob(".sapwood/runs/*/run.db*")),
             "git objects, MB": megabytes(root.glob(".git/objects/**/*")),
             "git refs and their logs, MB": megabytes(
@@ -78,7 +94,8 @@ class Sampler(workload.Wordy):
 
 
 def soak(parent, marks):
-    project, temporary = workload.project(parent), parent / "tmp"
+    project = workload.project(parent)
+    temporary = parent / "tmp"
     temporary.mkdir()
     project.env["TMPDIR"] = str(temporary)
     sampler = Sampler(project, temporary, marks)
@@ -87,14 +104,13 @@ def soak(parent, marks):
         sampler.pid = process.pid
         errors = process.communicate()[1]
     assert process.returncode == 0, errors[-2000:]
-    return sampler.samples
+    return sampler.clocks_at, sampler.levels_at
 
 
 def main(attempts=MARKS[-1]):
     marks = [mark for mark in MARKS if mark < attempts] + [attempts]
     with tempfile.TemporaryDirectory() as folder:
-        samples = soak(Path(folder), marks)
-    clocks, levels = ({mark: samples[mark][part] for mark in marks} for part in (0, 1))
+        clocks, levels = soak(Path(folder), marks)
     print(f"| at attempt | {' | '.join(f'{mark:,}' for mark in marks[1:])} |\n|---|{'--:|' * len(marks[1:])}")
     for name in clocks[attempts]:
         rates = ((clocks[end][name] - clocks[start][name]) / (end - start) for start, end in pairwise(marks))

@@ -15,7 +15,9 @@ from pathlib import Path
 from sapwood.agents.research.library import Library
 from sapwood.task.secrets import Secrets
 
-VOCABULARY, WORDS_A_DOCUMENT, QUERIES = 50_000, 1000, 200
+VOCABULARY = 50_000
+WORDS_A_DOCUMENT = 1000
+QUERIES = 200
 
 
 async def measure(documents: int, folder: Path) -> None:
@@ -28,7 +30,8 @@ async def measure(documents: int, folder: Path) -> None:
         return " ".join(rng.choices(words, cum_weights=weights, k=length))
 
     for number in range(documents):
-        (path := folder / f"{number // 100}" / f"{number}.md").parent.mkdir(parents=True, exist_ok=True)
+        path = folder / f"{number // 100}" / f"{number}.md"
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text(WORDS_A_DOCUMENT))
     for name in ("first opening", "next opening"):
         with closing(Library(Secrets(), lambda _: None)) as library:

@@ -63,7 +63,8 @@ def main() -> None:
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         for nodes in SIZES:
             with tempfile.TemporaryDirectory() as folder:
-                simulate(root := Path(folder), nodes)
+                root = Path(folder)
+                simulate(root, nodes)
                 for command in (*COMMANDS, "ui --json"):
                     repeats = [measure(root, command, browser) for _ in range(REPEATS)]
                     wall, cpu, peak = map(median, zip(*repeats, strict=True))

@@ -3,11 +3,12 @@
 import itertools
 import random
 from dataclasses import dataclass, field
-from statistics import fmean
 
 from sapwood.search.gate.rule import DEV_SEED_ATTEMPTS, Estimate, Gate
 
-SIZES = (0.5, 1, 3)
+SIZES = (0.5, 1, 3)  # the mean size of a change, in σ
+SEEDS_A_COMPARISON = 1_000_000
+ROUNDING = 1e-12
 
 
 class NoGate:
@@ -74,29 +75,32 @@ class Sapwood(NoGate):
         return sample
 
     def renew_dev(self, trunk):
-        self.dev_seed, self.age = next(self.seeds), 0
+        self.dev_seed = next(self.seeds)
+        self.dev_seed_age = 0
         self.trunk_dev = self.measure("dev", trunk, self.dev_seed).score
 
     def drive(self, looks, split, trunk, candidate):
-        comparison, sample = next(self.seeds), None
+        first_seed = next(self.seeds) * SEEDS_A_COMPARISON
+        sample = None
         try:
             while True:
                 look = looks.send(sample)
                 code = trunk if look.side == "trunk" else candidate
-                sample = self.measure(split, code, comparison * 1_000_000 + look.repeat)
+                sample = self.measure(split, code, first_seed + look.repeat)
         except StopIteration as end:
             return end.value
 
     def admits(self, trunk, code):
-        if self.age >= DEV_SEED_ATTEMPTS and self.gate.noise("dev"):
+        if self.dev_seed_age >= DEV_SEED_ATTEMPTS and self.gate.noise("dev"):
             self.renew_dev(trunk)
-        self.age += 1
+        self.dev_seed_age += 1
         dev = self.measure("dev", code, self.dev_seed).score
         if not self.screens(dev):
             return False
         merge = self.drive(self.gate.trial("test", str(trunk), str(code)), "test", trunk, code).merge
         if merge:
-            self.trunk_dev, self.age = dev, DEV_SEED_ATTEMPTS
+            self.trunk_dev = dev
+            self.dev_seed_age = DEV_SEED_ATTEMPTS
         return merge
 
     def screens(self, dev):
@@ -119,64 +123,42 @@ class Run:
     false_merges: int = 0
     gain: float = 0.0  # in units of σ, or points of accuracy on real data
     truth: float = 0.0  # the same gain in the evaluator's unit
-    extra: float = 0.0
+    extra: float = 0.0  # evaluations an attempt, beyond one
     reported: dict[str, Estimate] = field(default_factory=dict)
 
     def covered(self, split):
-        return self.reported[split].low - 1e-12 <= self.truth <= self.reported[split].high + 1e-12
+        estimate = self.reported[split]
+        return estimate.low - ROUNDING <= self.truth <= estimate.high + ROUNDING
 
 
-def effects(seed, k, count=60):
+def effects(seed, size, count=60):
+    """True effects of changes: 35% are nothing, 40% harm and 25% help, by exponential amounts of mean `size`."""
     rng = random.Random(f"effects {seed}")
-    return [rng.choices((0, -1, 1), (35, 40, 25))[0] * k * rng.expovariate(1) for _ in range(count)]
+    drawn = []
+    for _ in range(count):
+        (sign,) = rng.choices((0, -1, 1), (35, 40, 25))
+        drawn.append(sign * size * rng.expovariate(1))
+    return drawn
 
 
 def search(rule, world, changes, splits=("test",)):
     """Put each change, made on the trunk of the day, to the rule. Then report the gain on each split."""
-    run, trunk, judge = Run(), 0, rule(world)
+    run = Run()
+    trunk = 0
+    judge = rule(world)
     for code, change in enumerate(changes, 1):
         world.branch(trunk, code, change)
         if judge.admits(trunk, code):
             run.merges += 1
-            run.false_merges += world.quality[code] <= world.quality[trunk]
+            if world.quality[code] <= world.quality[trunk]:
+                run.false_merges += 1
             trunk = code
     for split in splits:
         if estimate := judge.report(trunk, split):
             run.reported[split] = estimate
-        run.extra = run.extra or judge.evaluations / len(changes) - 1
+        # A real run measures its gain on one split alone.
+        if split == splits[0]:
+            run.extra = judge.evaluations / len(changes) - 1
     run.gain = world.quality[trunk] - world.quality[0]
     run.truth = world.truth(trunk) - world.truth(0)
     return run
-
-
-@dataclass
-class Figures:
-    no_ops: float  # merges per 100
-    by_size: list[list[Run]]
-
-    def means(self, name):
-        return [fmean(getattr(run, name) for run in runs) for runs in self.by_size]
-
-    def coverage(self, split):
-        return [100 * fmean(run.covered(split) for run in runs) for runs in self.by_size]
-
-    def cells(self):
-        reported = self.by_size[0][0].reported
-        return [
-            f"{self.no_ops:.2f}",
-            *(slashed(self.means(name)) for name in ("false_merges", "gain", "extra")),
-            "; ".join(slashed(self.coverage(split), ".1f") for split in reported) or "gives none",
-        ]
-
-
-def no_op_rate(rule, world, seeds):
-    return 100 / 20 * fmean(search(rule, world(seed), [0] * 20).merges for seed in seeds)
-
-
-def simulate(rule, world, seeds, splits=("test",)):
-    by_size = [[search(rule, world(seed), effects(seed, k), splits) for seed in seeds] for k in SIZES]
-    return Figures(no_op_rate(rule, world, seeds), by_size)
-
-
-def slashed(values, style=".2f"):
-    return " / ".join(format(value, style) for value in values)

@@ -1,4 +1,4 @@
-"""Evaluators for the gate benchmark. Trees are numbered from 0, the baseline, and effects are in σ."""
+"""Simulated and real evaluators for the gate. Commits are numbered from 0, the baseline, and effects are in σ."""
 
 import math
 import random
@@ -10,9 +10,14 @@ from statistics import NormalDist, fmean
 import sapwood
 from sapwood.search.gate.rule import Sample
 
+SPLITS = ("dev", "test", "final")
+ITEMS = 50
+BASELINE_SKILL = -0.524  # the normal quantile of a pass rate of 30%
+RELATIVE_NOISE = 0.03  # of a timing
+
 
 class Gaussian:
-    """A tree's true score, plus noise of σ = 1 that ignores the seed."""
+    """A commit's true score, plus noise of σ = 1 that ignores the seed."""
 
     def __init__(self, seed):
         self.rng = random.Random(f"noise {seed}")
@@ -56,14 +61,15 @@ class Timing(Gaussian):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.speed, self.trend = 0.0, 0.1 if seed % 2 else -0.1
+        self.speed = 0.0
+        self.trend = 0.1 if seed % 2 else -0.1
 
     def truth(self, code):
-        return -math.exp(-0.03 * (self.quality[code] + self.speed))
+        return -math.exp(-RELATIVE_NOISE * (self.quality[code] + self.speed))
 
     def sample(self, split, code, seed):
         self.speed += self.rng.gauss(self.trend, 0.2)
-        return Sample(self.truth(code) * math.exp(0.03 * self.noise(seed)))
+        return Sample(self.truth(code) * math.exp(RELATIVE_NOISE * self.noise(seed)))
 
 
 class FixedItems(Gaussian):
@@ -74,20 +80,28 @@ class FixedItems(Gaussian):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.ease = {0: {split: [self.noise(0) for _ in range(50)] for split in ("dev", "test", "final")}}
+        self.ease = {0: {}}
+        for split in SPLITS:
+            self.ease[0][split] = [self.noise(0) for _ in range(ITEMS)]
 
     def branch(self, trunk, code, effect):
         super().branch(trunk, code, effect)
-        self.ease[code] = {split: [self.mix(ease, 0.1) for ease in items] for split, items in self.ease[trunk].items()}
+        self.ease[code] = {}
+        for split, items in self.ease[trunk].items():
+            self.ease[code][split] = [self.mix(ease, 0.1) for ease in items]
 
     def mix(self, ease, fresh):
+        """The ease of an item, with the share `fresh` of its variance drawn again."""
         return math.sqrt(1 - fresh) * ease + math.sqrt(fresh) * self.noise(0)
 
+    def skill(self, code):
+        return self.step * self.quality[code] + BASELINE_SKILL
+
     def truth(self, code):
-        return NormalDist().cdf(self.step * self.quality[code] - 0.524)
+        return NormalDist().cdf(self.skill(code))
 
     def sample(self, split, code, seed):
-        skill = self.step * self.quality[code] - 0.524
+        skill = self.skill(code)
         return _accuracy([skill + self.mix(ease, self.chance) > 0 for ease in self.ease[code][split]])
 
 
@@ -103,9 +117,10 @@ class Digits:
     def __init__(self, seed, size):
         rows = list(range(len(_answers(0))))
         random.Random(f"rows {seed}").shuffle(rows)
-        self.rows = {name: rows[i * size : (i + 1) * size] for i, name in enumerate(("dev", "test", "final"))}
-        self.untouched = rows[3 * size :]
-        self.setting, self.quality = {}, {}
+        self.rows = {name: rows[i * size : (i + 1) * size] for i, name in enumerate(SPLITS)}
+        self.untouched = rows[len(SPLITS) * size :]
+        self.setting = {}
+        self.quality = {}
         self.branch(0, 0, 0)
 
     def branch(self, trunk, code, setting):
@@ -141,15 +156,22 @@ def _answers(setting):
     """Whether the classifier is right on each image that it was not trained on."""
     folder = Path(sapwood.__file__).parent / "examples" / "classifier"
 
-    def read(kind, *splits):
-        suffix = "csv" if kind == "images" else "txt"
-        lines = [line for s in splits for line in (folder / f"data/{kind}/{s}.{suffix}").read_text().split()]
-        return [list(map(int, line.split(","))) if kind == "images" else int(line) for line in lines]
+    def lines(pattern, splits):
+        found = []
+        for split in splits:
+            found += (folder / "data" / pattern.format(split)).read_text().split()
+        return found
+
+    def images(*splits):
+        return [list(map(int, line.split(","))) for line in lines("images/{}.csv", splits)]
+
+    def labels(*splits):
+        return [int(line) for line in lines("labels/{}.txt", splits)]
 
     classify = runpy.run_path(str(folder / "model.py"))["classify"]
     classify.__globals__.update(settings()[setting])
-    digits = classify(read("images", "train"), read("labels", "train"), read("images", "dev", "test", "final"))
-    return [a == b for a, b in zip(digits, read("labels", "dev", "test", "final"), strict=True)]
+    guesses = classify(images("train"), labels("train"), images(*SPLITS))
+    return [guess == label for guess, label in zip(guesses, labels(*SPLITS), strict=True)]
 
 
 def _accuracy(passes):

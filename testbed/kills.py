@@ -5,13 +5,13 @@ import os
 import signal
 import subprocess
 import time
-from collections import Counter
 
 import sapwood
 from testbed.project import Project, processes_with, tried, wait_for
 from testbed.server import Reply, Researcher, Server, call
 
 ATTEMPTS = 6
+REQUESTS_AN_ATTEMPT = 6  # five steps and the report
 
 
 class Steady(Researcher):
@@ -37,7 +37,8 @@ def run_with_kills(parent, rng, *, backend, parallel, most, spread):
     marker = f"marker-{os.getpid()}-{rng.getrandbits(32)}"
     evaluate = {split: f"python -S eval.py {split} {marker}" for split in ("dev", "test")}
     project = Project(parent, evaluate=evaluate, sandbox={"backend": backend})
-    seen, spent, kills = {}, 0, 0
+    progress = _Progress()
+    kills = 0
     with Server(Steady()) as server:
         command = ["run", *server.flags, "--attempts", ATTEMPTS, "--parallel", parallel, "--json"]
         while True:
@@ -48,35 +49,53 @@ def run_with_kills(parent, rng, *, backend, parallel, most, spread):
                 break
             except subprocess.TimeoutExpired:
                 # The harness alone, or its whole process group.
-                (os.kill if rng.random() < 0.5 else os.killpg)(process.pid, signal.SIGKILL)
+                kill = os.kill if rng.random() < 0.5 else os.killpg
+                kill(process.pid, signal.SIGKILL)
                 process.communicate()
-            kills, command = kills + 1, ["resume", "--json"]
+            kills += 1
+            command = ["resume", "--json"]
             wait_for(lambda: not processes_with(marker), 20)
             time.sleep(0.05)
             run = sapwood.status(repo=project.root)
             assert run["state"] in ("interrupted", "finished")
-            seen, spent = _keeps(seen, spent, run)
+            progress.check_and_update(run)
     assert process.returncode == 0, stderr
     run = json.loads(stdout)
-    _keeps(seen, spent, run)
+    progress.check_and_update(run)
+    _check_result(project, run)
+    _check_requests(server.requests, run, most_in_flight=kills * parallel)
+    return kills
+
+
+def _check_result(project, run):
     assert (run["state"], run["spent"]["attempts"], len(tried(run))) == ("finished", ATTEMPTS, ATTEMPTS)
     for node in tried(run):
         assert node["dev"] == 100 + int(node["hypothesis"].split()[1]), node
         assert [each["dev"] for each in sapwood.show(node["id"], repo=project.root)["rounds"]] == [0, node["dev"]]
     assert project.git("rev-parse", run["branch"]).strip() == run["best"]["commit"]
     assert run["gain"]["value"] == run["best"]["dev"] - 1 > 99
-    # Every request that the server saw is charged, and only one that was in flight is sent again.
-    assert run["spent"]["requests"] >= len(server.requests)
-    repeats = Counter(request.raw for request in server.requests if request.role == "executor")
-    assert sum(repeats.values()) - len(repeats) <= kills * parallel
-    assert sum(repeats.values()) <= ATTEMPTS * 6 + kills * parallel
     assert project.git("status", "--porcelain") == ""
     project.git("fsck", "--no-dangling")
-    return kills
 
 
-def _keeps(seen, spent, run):
-    now = {node["id"]: (node["commit"], node["dev"], node["status"] == "merged") for node in tried(run)}
-    assert seen.items() <= now.items()
-    assert run["spent"]["tokens"] >= spent
-    return now, run["spent"]["tokens"]
+def _check_requests(requests, run, most_in_flight):
+    """Every request that the server saw is charged, and only one that was in flight at a kill is sent again."""
+    assert run["spent"]["requests"] >= len(requests)
+    sent = [request.raw for request in requests if request.role == "executor"]
+    assert len(sent) - len(set(sent)) <= most_in_flight
+    assert len(sent) <= ATTEMPTS * REQUESTS_AN_ATTEMPT + most_in_flight
+
+
+class _Progress:
+    """The nodes and the spend that a run has shown so far, none of which it may lose."""
+
+    def __init__(self):
+        self.nodes = {}
+        self.tokens = 0
+
+    def check_and_update(self, run):
+        nodes = {node["id"]: (node["commit"], node["dev"], node["status"] == "merged") for node in tried(run)}
+        assert self.nodes.items() <= nodes.items()
+        assert run["spent"]["tokens"] >= self.tokens
+        self.nodes = nodes
+        self.tokens = run["spent"]["tokens"]

@@ -101,7 +101,10 @@ class Project:
 
     def set_task(self, **task):
         for key, given in task.items():
-            self.task[key] = {**self.task.get(key, {}), **given} if isinstance(given, dict) else given
+            if isinstance(given, dict):
+                self.task[key] = self.task.get(key, {}) | given
+            else:
+                self.task[key] = given
         self.write({"sapwood.toml": toml(self.task)})
 
     def write(self, files):
@@ -166,10 +169,10 @@ def live(project, condition):
     import sapwood
 
     def holds():
-        if list(project.root.glob(".sapwood/runs/[!.]*/run.db")):
-            run = sapwood.status(repo=project.root)
-            return condition(run) and run
-        return None
+        if not list(project.root.glob(".sapwood/runs/[!.]*/run.db")):
+            return None
+        run = sapwood.status(repo=project.root)
+        return run if condition(run) else None
 
     return wait_for(holds)
 

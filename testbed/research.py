@@ -28,7 +28,8 @@ class Site:
     """`answer` maps a path to (status, headers, body)."""
 
     def __init__(self, answer):
-        self.paths, self.times = [], []
+        self.paths = []
+        self.times = []
         site = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -66,7 +67,8 @@ def pdf(text):
         f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream",
         "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
     ]
-    body, table = "%PDF-1.4\n", "xref\n0 6\n0000000000 65535 f \n"
+    body = "%PDF-1.4\n"
+    table = "xref\n0 6\n0000000000 65535 f \n"
     for number, each in enumerate(objects, 1):
         table += f"{len(body):010} 00000 n \n"
         body += f"{number} 0 obj\n{each}\nendobj\n"

@@ -30,11 +30,10 @@ class Setup:
 
 
 AUTO = partial(make_policy, "auto")
-POLICIES = {name: Setup(partial(make_policy, name), linear_ideas=name == "linear") for name in NAMES} | {
-    "linear, tree rule": Setup(partial(make_policy, "linear")),
-    **{f"mcts, α = {alpha}": Setup(partial(make_policy, "mcts", alpha=alpha)) for alpha in (0, 3, 10)},
-    "mcts, unmapped": Setup(UnmappedMcts),
-}
+POLICIES = {name: Setup(partial(make_policy, name), linear_ideas=name == "linear") for name in NAMES}
+POLICIES["linear, tree rule"] = Setup(partial(make_policy, "linear"))
+POLICIES |= {f"mcts, α = {alpha}": Setup(partial(make_policy, "mcts", alpha=alpha)) for alpha in (0, 3, 10)}
+POLICIES["mcts, unmapped"] = Setup(UnmappedMcts)
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Result:
     per_run: dict[str, float]
 
     def curve(self, without: int | None = None) -> list[float]:
+        """The mean over all batches, or over all but the one numbered `without`."""
         return _mean_curve(curve for batch, curve in enumerate(self.curves) if batch != without)
 
     def gain(self, without: int | None = None) -> float:
@@ -69,4 +69,7 @@ def measure(setup: Setup, family: Family, seeds: Sequence[int]) -> Result:
 
 def share_needed(curve: Sequence[float], target: float) -> float:
     """The share of the budget at which a curve first reaches the target; infinite if it never does."""
-    return next((spent / (len(curve) - 1) for spent, gain in enumerate(curve) if gain >= target), math.inf)
+    for spent, gain in enumerate(curve):
+        if gain >= target:
+            return spent / (len(curve) - 1)
+    return math.inf

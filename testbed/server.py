@@ -17,9 +17,10 @@ class Request:
 
     @property
     def role(self):
-        for role, words in (("coordinator", "You lead a research"), ("reviewer", "You review a code change")):
-            if words in self.raw:
-                return role
+        if "You lead a research" in self.raw:
+            return "coordinator"
+        if "You review a code change" in self.raw:
+            return "reviewer"
         return "executor"
 
     @property
@@ -170,9 +171,18 @@ class Server:
         with self._lock:
             self.tokens += sum(usage or ())
         calls = [(f"call_{number}_{index}", *each) for index, each in enumerate(reply.calls)]
-        protocols = {"/messages": _anthropic, "/responses": _responses, ":generateContent": _gemini}
-        protocol = next((each for mark, each in protocols.items() if mark in request.path), _chat)
+        protocol = _protocol_of(request.path)
         return reply, json.dumps(protocol(request, reply, calls, usage)).encode()
+
+
+def _protocol_of(path):
+    if "/messages" in path:
+        return _anthropic
+    if "/responses" in path:
+        return _responses
+    if ":generateContent" in path:
+        return _gemini
+    return _chat
 
 
 def _as_text(arguments):
@@ -186,7 +196,9 @@ def _chat(request, reply, calls, usage):
             {"id": call_id, "type": "function", "function": {"name": name, "arguments": _as_text(arguments)}}
             for call_id, name, arguments in calls
         ]
-    finish = "length" if reply.cut_off else "tool_calls" if calls else "stop"
+    finish = "tool_calls" if calls else "stop"
+    if reply.cut_off:
+        finish = "length"
     body = {"id": "chat", "object": "chat.completion", "created": 1, "model": request.body["model"]}
     body["choices"] = [{"index": 0, "message": message, "finish_reason": finish}]
     if usage:
@@ -195,12 +207,12 @@ def _chat(request, reply, calls, usage):
 
 
 def _responses(request, reply, calls, usage):
-    text = {"type": "output_text", "text": reply.text, "annotations": []}
-    output = [{"type": "message", "id": "msg", "role": "assistant", "status": "completed", "content": [text]}]
-    output = output * bool(reply.text) + [
-        {"type": "function_call", "call_id": call_id, "name": name, "arguments": _as_text(arguments)}
-        for call_id, name, arguments in calls
-    ]
+    output = []
+    if reply.text:
+        text = {"type": "output_text", "text": reply.text, "annotations": []}
+        output.append({"type": "message", "id": "msg", "role": "assistant", "status": "completed", "content": [text]})
+    for call_id, name, arguments in calls:
+        output.append({"type": "function_call", "call_id": call_id, "name": name, "arguments": _as_text(arguments)})
     counts = {"input_tokens": usage[0], "output_tokens": usage[1], "total_tokens": sum(usage)}
     counts |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     body = {"id": "resp", "object": "response", "created_at": 1, "model": request.body["model"], "status": "completed"}
@@ -208,8 +220,11 @@ def _responses(request, reply, calls, usage):
 
 
 def _anthropic(request, reply, calls, usage):
-    content = [{"type": "text", "text": reply.text}] * bool(reply.text)
+    content = [{"type": "text", "text": reply.text}] if reply.text else []
     content += [{"type": "tool_use", "id": call_id, "name": name, "input": given} for call_id, name, given in calls]
+    stop_reason = "tool_use" if calls else "end_turn"
+    if reply.cut_off:
+        stop_reason = "max_tokens"
     # This protocol counts cache reads apart from the other input tokens.
     cached = usage[0] // 2
     return {
@@ -218,13 +233,13 @@ def _anthropic(request, reply, calls, usage):
         "role": "assistant",
         "model": request.body["model"],
         "content": content,
-        "stop_reason": "max_tokens" if reply.cut_off else "tool_use" if calls else "end_turn",
+        "stop_reason": stop_reason,
         "usage": {"input_tokens": usage[0] - cached, "cache_read_input_tokens": cached, "output_tokens": usage[1]},
     }
 
 
 def _gemini(request, reply, calls, usage):
-    parts = [{"text": reply.text}] * bool(reply.text)
+    parts = [{"text": reply.text}] if reply.text else []
     parts += [{"functionCall": {"name": name, "args": given}, "thoughtSignature": "c2ln"} for _, name, given in calls]
     return {
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],

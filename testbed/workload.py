@@ -28,6 +28,12 @@ def project(parent):
     return Project(parent, {"solution.py": f"VALUE = 0\n{body}"}, evaluate={"dev": scoring, "test": scoring}, goal=GOAL)
 
 
+def _value_of(attempt):
+    if attempt == FAILING_ATTEMPT:
+        return "oops"
+    return attempt if attempt % 3 == 0 else -attempt
+
+
 class Wordy(Researcher):
     """One early attempt fails and teaches `LESSON`. The coordinator never repeats it."""
 
@@ -47,15 +53,15 @@ class Wordy(Researcher):
 
     def executor(self, request):
         number = self.order.setdefault(request.idea, len(self.order) + 1)
-        fails = number == FAILING_ATTEMPT
         if request.turn == 0:
             return call("read", path="solution.py")
         if request.turn == 1:
-            value = "oops" if fails else number if number % 3 == 0 else -number
-            return call(
-                "edit", path="solution.py", old=re.findall(r"VALUE = -?\d+", request.raw)[-1], new=f"VALUE = {value}"
-            )
+            old = re.findall(r"VALUE = -?\d+", request.raw)[-1]
+            return call("edit", path="solution.py", old=old, new=f"VALUE = {_value_of(number)}")
         if request.turn == 2:
             return call("evaluate")
-        insight = f"{prose(self.rng, 300 - len(LESSON))} {LESSON}" if fails else prose(self.rng, 300)
+        if number == FAILING_ATTEMPT:
+            insight = f"{prose(self.rng, 300 - len(LESSON))} {LESSON}"
+        else:
+            insight = prose(self.rng, 300)
         return Reply(f"Summary: {prose(self.rng, 1200)}\nInsight: {insight}")

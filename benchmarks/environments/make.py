@@ -57,7 +57,8 @@ UNSEEN = 3
 
 def write(folder: Path, kind: str, wanted: str, baseline: str, reference: str) -> None:
     given, reader, draw = KINDS[kind]
-    rng, lines = random.Random(folder.name), {}
+    rng = random.Random(folder.name)
+    lines = {}
     while len(lines) <= CASES:
         lines[draw(rng)] = None
     folder.mkdir(parents=True)

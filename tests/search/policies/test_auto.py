@@ -8,7 +8,7 @@ from sapwood.search.policy import Expand, Outlook, Try
 from sapwood.search.tree import ROOT, Tree
 from testbed.chance import seeds
 from testbed.search_runs import AUTO, BATCHES, POLICIES, measure, share_needed
-from testbed.search_world import BUDGET, FAMILIES, Code, Direction, Idea, World
+from testbed.search_world import BUDGET, FAMILIES, Approach, Code, Idea, World
 
 FAMILY = {family.name: family for family in FAMILIES}
 HALFWAY = Outlook(0.5, 0.05)
@@ -138,8 +138,8 @@ def test_stalled_attempts_are_cut_and_climbing_ones_extended(gains, left):
     ],
 )
 def test_the_simulated_world_scores_two_steps_and_another_direction(family, gain):
-    code, first = Code(FAMILY[family]), Direction(0.05)
-    for direction in (first, first, Direction(0.03)):
+    code, first = Code(FAMILY[family]), Approach(0.05)
+    for direction in (first, first, Approach(0.03)):
         code = code.plus(Idea(direction, luck=0.0))
     assert code.gain() == pytest.approx(gain)
 
