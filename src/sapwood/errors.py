@@ -8,6 +8,21 @@ class SapwoodError(Exception):
 
     exit_code = 1
 
+    def __init__(self, *args: object, screened: str | None = None) -> None:
+        """Give `screened` if the message quotes a command that may have met held-out data."""
+        super().__init__(*args)
+        self._screened = screened
+
+    @property
+    def screened(self) -> str:
+        """The message for an agent that steers a run. An error that was raised over another may quote that one."""
+        error: BaseException | None = self
+        while error:
+            if isinstance(error, SapwoodError) and error._screened:
+                return error._screened
+            error = error.__context__
+        return str(self)
+
 
 class UsageError(SapwoodError):
     """A bad task, baseline or command line. Nothing has been spent."""

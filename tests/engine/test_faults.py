@@ -33,7 +33,7 @@ def test_a_kill_in_the_middle_of_a_merge_loses_nothing(tmp_path, moment):
         "from sapwood.store.record import Record\n"
         "commit, kinds = Record.commit, []\n"
         f"Record.commit = lambda self: (commit(self), {moment!r} in kinds and os.kill(os.getpid(), 9))\n"
-        "sapwood.run(watch=lambda state, kind, data: kinds.append(kind))"
+        "sapwood.run(watch=lambda state, event: kinds.append(getattr(event, 'NAME', None)))"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=project.root, env=project.env).returncode == -9
     run = project.json("resume")

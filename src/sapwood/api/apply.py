@@ -2,10 +2,14 @@
 
 from sapwood.api.common import Place, opened
 from sapwood.errors import UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.views import summary as views
 
 FORCE = "`sapwood apply --force` applies it all the same."
+FAILS_CHECK = (
+    "Your files have changed since the run began, so the combination was never measured, and it does not "
+    f"pass evaluate.check. Nothing was touched; {FORCE}"
+)
 NOT_YET_MEASURED = "The run has not finished, so its gain has not been measured afresh."
 
 
@@ -33,8 +37,7 @@ def apply(run: str | None = None, *, repo: Place = ".", force: bool = False) -> 
         combination = examine_combination(project, state, plan)
     if combination.failure and not force:
         raise UsageError(
-            f"Your files have changed since the run began, so the combination was never measured, and it does not "
-            f"pass evaluate.check. Nothing was touched; {FORCE}\n{combination.failure}"
+            f"{FAILS_CHECK}\n{combination.failure}", screened=f"{FAILS_CHECK}\n{combination.screened_failure}"
         )
     write_change(project.repository, plan)
 

@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from sapwood.api.common import Place, Places, Progress, folder_of, outside_any_loop, silent
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.task.overrides import CostOverrides, ModelOverrides
 
 

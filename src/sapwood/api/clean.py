@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from sapwood.api.common import Place, folder_of
 from sapwood.errors import UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import Runs
 
 

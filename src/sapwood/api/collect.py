@@ -10,7 +10,7 @@ from sapwood.commands.compare.plan import MAX_RUNS, plan_arms
 from sapwood.engine.project import find_project
 from sapwood.errors import RunFailedError, RunInterrupted, UsageError
 from sapwood.execution.compute.choose import require_ray
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.task.load import build_task, has_provider
 from sapwood.task.overrides import Overrides, ResourcesOverrides, SandboxOverrides
 from sapwood.task.schema import MAX_PARALLEL, Task

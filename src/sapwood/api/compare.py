@@ -11,7 +11,7 @@ from sapwood.api.listening import listener_for
 from sapwood.commands.compare.plan import MAX_RUNS, home, plan_arms, plan_cells
 from sapwood.commands.compare.runner import ComparisonRunner
 from sapwood.errors import RunFailedError, RunInterrupted, UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import batch
 from sapwood.task.overrides import BudgetOverrides, ResourcesOverrides, SandboxOverrides, SearchOverrides
 from sapwood.views.compare import plot as comparison_plot

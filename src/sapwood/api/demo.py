@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from sapwood.api.common import Place, Progress, path_of, silent
 from sapwood.api.listening import Watch
 from sapwood.api.run import run
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.task.overrides import Overrides
 
 

@@ -4,7 +4,7 @@ import asyncio
 from typing import Unpack
 
 from sapwood.api.common import Place, Progress, folder_of, outside_any_loop, path_of, silent
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.task.overrides import Overrides
 
 

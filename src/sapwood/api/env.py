@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sapwood.api.common import Place, Places, Progress, outside_any_loop, silent, unique_names
 from sapwood.errors import SapwoodError, UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 
 # What a caller is shown of an environment's admission.
 ADMISSION_KEYS = ("folder", "split", "baseline", "reference", "gain", "notes", "tokens")

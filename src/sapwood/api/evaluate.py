@@ -6,7 +6,7 @@ from typing import Unpack
 from sapwood.api.common import Place, folder_of, opened, outside_any_loop, path_of
 from sapwood.errors import UsageError
 from sapwood.execution.git import Repository
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.task.overrides import Overrides
 from sapwood.views import summary as views
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sapwood.api.common import Place, Progress, folder_of, paths_of, silent
 from sapwood.errors import UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 
 SPLITS = ("train", "validation")
 

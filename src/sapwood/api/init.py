@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from sapwood.api.common import Place, Progress, folder_of, outside_any_loop, silent
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.task.overrides import AgentOverrides
 
 

@@ -1,20 +1,18 @@
-"""Pass a run's events on to the caller."""
-
-from collections.abc import Callable
+"""How a caller follows a live run."""
 
 from sapwood.api.common import Progress
-from sapwood.store.record import Json
-from sapwood.store.state import RunState
+from sapwood.store.events import Event, Notice
+from sapwood.store.state import Listener, RunState
 from sapwood.views.terminal.progress import describe
 
-Watch = Callable[[RunState, str, Json], None]
+Watch = Listener
 
 
-def listener_for(progress: Progress | None, watch: Watch | None) -> Watch:
-    def listen(state: RunState, kind: str, data: Json) -> None:
-        if progress and (text := describe(state, kind, data)):
+def listener_for(progress: Progress | None, watch: Watch | None) -> Listener:
+    def listen(state: RunState, event: Event | Notice) -> None:
+        if progress and (text := describe(state, event)):
             progress(text)
         if watch:
-            watch(state, kind, data)
+            watch(state, event)
 
     return listen

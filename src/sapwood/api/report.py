@@ -5,7 +5,8 @@ from pathlib import Path
 from sapwood.api.common import Place, opened, path_of
 from sapwood.errors import UsageError
 from sapwood.execution.git import Repository
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
+from sapwood.store.run_kind import RunKind
 from sapwood.store.runs import Runs, is_live
 from sapwood.text import REPORT_MARK
 
@@ -47,7 +48,7 @@ def _check_unseen_by_agents(root: Path, path: Path) -> None:
     in_state_folder = path.is_relative_to(runs.folder.parent)
     if not in_subfolder or in_state_folder:
         return
-    if not any(is_live(runs.folder / run) for run in (*runs.ids(), *runs.ids(compared=True))):
+    if not any(is_live(runs.folder / run) for run in (*runs.ids(), *runs.ids(RunKind.BATCH))):
         return
     ignored = Repository(root).text("check-ignore", "--", str(path), ok=(0, 1, 128))
     if ignored:

@@ -5,7 +5,7 @@ from typing import Unpack
 from sapwood.api.common import Place, Progress, folder_of, outside_any_loop
 from sapwood.api.listening import Watch, listener_for
 from sapwood.api.run import outcome_of
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import Runs
 from sapwood.task.overrides import Overrides
 

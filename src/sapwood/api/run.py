@@ -6,7 +6,7 @@ from typing import Unpack
 from sapwood.api.common import Place, Progress, folder_of, outside_any_loop, path_of
 from sapwood.api.listening import Watch, listener_for
 from sapwood.errors import RunFailedError, RunInterrupted
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import StoredRun
 from sapwood.task.overrides import Overrides
 from sapwood.views import summary as views

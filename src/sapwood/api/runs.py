@@ -3,7 +3,7 @@
 from sapwood.api.common import Place, folder_of
 from sapwood.api.status import status
 from sapwood.errors import UnreadableRunError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import Runs
 from sapwood.views import summary as views
 

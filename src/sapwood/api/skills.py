@@ -4,7 +4,7 @@ import os
 
 from sapwood.api.common import Place, Progress, folder_of, opened, outside_any_loop, path_of, silent
 from sapwood.errors import UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 
 
 def skills(task: Place | None = None, *, repo: Place = ".") -> Json:

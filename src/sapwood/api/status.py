@@ -1,7 +1,7 @@
 """Read a run, live or ended."""
 
 from sapwood.api.common import Place, opened
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.views import summary as views
 
 

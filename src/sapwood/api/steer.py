@@ -2,13 +2,13 @@
 
 import time
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
 from sapwood.api.common import Place, opened
 from sapwood.errors import UsageError
 from sapwood.search.tree import Node
 from sapwood.store import inbox
-from sapwood.store.record import Json
+from sapwood.store.documents import Act, Json
 from sapwood.store.runs import is_live
 from sapwood.store.state import RunState
 from sapwood.task.overrides import BudgetOverrides
@@ -64,7 +64,7 @@ def steer(
             raise UsageError("Only an approval names a kind or a candidate.")
     if action == "budget":
         act["text"] = ", ".join(f"{name} {limit:g}" for name, limit in act["budget"].items())
-    path = inbox.post(stored.folder, act)
+    path = inbox.post(stored.folder, cast(Act, act))
     if live:
         _wait_until_taken(path)
     return {"run": stored.state.id, "action": action, "kind": act.get("kind"), "live": live, "taken": not path.exists()}
@@ -117,8 +117,7 @@ def _executing_agent(state: RunState) -> str | None:
     role = state.task["executor"]
     if not (role["model"] or role["command"] or role["agent"]):
         role = state.task["coordinator"]
-    agent: str | None = role["agent"]
-    return agent
+    return role["agent"]
 
 
 def _check_node(state: RunState, action: str, node: Node) -> None:

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 
 from sapwood.api.common import Place, Places, Progress, paths_of, silent
 from sapwood.errors import UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 
 
 class TrainSettings(TypedDict, total=False):

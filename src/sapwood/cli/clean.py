@@ -7,6 +7,7 @@ import click
 import sapwood
 from sapwood.cli.flags import json_flag
 from sapwood.cli.output import Json, print_result
+from sapwood.store.run_kind import RunKind
 from sapwood.text import count, list_some
 
 BYTES_PER_MB = 1e6
@@ -78,7 +79,7 @@ def _left_lines(left: list[Json], verbs: Verbs) -> list[str]:
             f"{verbs.kept} {count(len(ended), 'run')}, in {_size(ended)}. To remove runs, add --run ID, "
             "--older-than 30d or --keep 5; their winning branches stay unless you add --branches."
         )
-    if any(each["run"].startswith("compare-") for each in ended):
+    if any(RunKind.of(each["run"]) is RunKind.BATCH for each in ended):
         lines.append("Age and count reach the runs of `compare` and `collect` only with --compared.")
     return lines
 

@@ -10,7 +10,7 @@ from sapwood.errors import SapwoodError, UsageError
 from sapwood.execution.evaluation.evaluator import Evaluator
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.pool import Pool
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.text import clip
 
 SPLITS = ("dev", "test", "final")
@@ -47,7 +47,7 @@ async def _scores(pool: Pool, commit: str | None, split: str, repeats: int) -> l
         measure_checkout = partial(evaluator.measure, checkout, split, seeds[0], None)
         usual = await measure_checkout()
         for seed in seeds:
-            reading = await evaluator.measure(commit, split, seed, None if usual.failure else usual.habits)
+            reading = await evaluator.measure(commit, split, seed, None if usual.failure else usual.behaviour)
             failure = reading.failure
             if not failure and seed == seeds[0]:
                 failure = await ItemCheck().failure_of(reading, usual, split, measure_checkout)

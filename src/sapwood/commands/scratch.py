@@ -3,8 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
-from sapwood.engine.diagnosis import explain_baseline
-from sapwood.errors import UsageError
+from sapwood.engine.diagnosis import BaselineFailedError
 from sapwood.execution.evaluation.evaluator import Evaluator
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.folder import discard
@@ -35,5 +34,5 @@ async def baseline_reading(pool: Pool, split: str, seed: int) -> Reading:
     baseline = pool.settings.baseline
     reading = await Evaluator(pool, baseline).measure(baseline, split, seed, None)
     if reading.failure:
-        raise UsageError(explain_baseline(reading, pool.settings))
+        raise BaselineFailedError(reading, pool.settings)
     return reading

@@ -12,10 +12,12 @@ from sapwood.errors import OutageError
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.folder import RefusedChangeError
 from sapwood.execution.threads import in_thread
-from sapwood.execution.workspace.snapshot import ForbiddenChangeError, snapshot_of
+from sapwood.execution.workspace.snapshot import ForbiddenChangeError, cause_of, snapshot_of
 from sapwood.execution.workspace.workspace import Workspace
+from sapwood.failure import Cause, Failure
 from sapwood.models.errors import BudgetSpentError, RefusedError
 from sapwood.search.tree import Node, Round
+from sapwood.store import events
 from sapwood.text import clip, count, list_some, number, one_line
 
 FEEDBACK_CHARACTERS = 3_000
@@ -30,11 +32,11 @@ async def run_attempt(session: Session, node: Node) -> None:
         await _choose_start(session, node)
     assert node.start
     reported = session.state.attempts[node.id].report
-    async with session.pool.workspace(reported["commit"] if reported else node.last_commit or node.start) as workspace:
+    async with session.pool.workspace(reported.commit if reported else node.last_commit or node.start) as workspace:
         bench = RunningAttempt(session, workspace, node)
         try:
             if reported:
-                report = Report(reported["summary"], reported["insight"])
+                report = Report(reported.summary, reported.insight)
             else:
                 report = await _execute(session, bench)
         except BudgetSpentError:
@@ -49,14 +51,16 @@ async def run_attempt(session: Session, node: Node) -> None:
     unchanged = NO_CHANGE + f" Left out: {one_line(list_some(bench.left_out), 300)}." * bool(bench.left_out)
     failure = report.failure or (node.rounds[-1].failure if node.rounds else unchanged)
     session.journal.emit(
-        "handed_in",
-        node=node.id,
-        commit=best and best.commit,
-        dev=best and best.dev,
-        reason=None if best else failure,
-        summary=text_of(report.summary),
-        insight=text_of(report.insight),
-        left_out=sorted({*node.left_out, *bench.left_out})[:MAX_LEFT_OUT],
+        events.HandedIn(
+            node=node.id,
+            commit=best.commit if best else None,
+            dev=best.dev if best else None,
+            reason=None if best else failure,
+            summary=text_of(report.summary),
+            insight=text_of(report.insight),
+            left_out=sorted({*node.left_out, *bench.left_out})[:MAX_LEFT_OUT],
+            cause=bench.refusal_cause,
+        )
     )
 
 
@@ -93,8 +97,10 @@ async def _choose_start(session: Session, node: Node) -> None:
     reading = None if start == trunk else await session.scorer.dev(node.id, start, attempt.seed)
     if reading is None or reading.failure:
         start, reading = trunk, await session.scorer.trusted(node.id, trunk, "dev", attempt.seed)
+    start_dev = reading.score
+    assert start_dev is not None
     session.journal.emit(
-        "started", node=node.id, start=start, start_dev=reading.score, stacked=start != trunk, trunk=trunk
+        events.Started(node=node.id, start=start, start_dev=start_dev, stacked=start != trunk, trunk=trunk)
     )
 
 
@@ -104,6 +110,8 @@ class RunningAttempt(SandboxedWorkspace):
         self.tree = session.tree
         self.node = node
         self.left_out: list[str] = []
+        # Set if it ends on a change that is refused.
+        self.refusal_cause: Cause | None = None
 
     @property
     def rounds_left(self) -> int:
@@ -124,6 +132,7 @@ class RunningAttempt(SandboxedWorkspace):
     def write(self, path: str, text: str) -> None:
         located = self._locate(path)
         if not self._settings.rules.editable(located) and os.path.exists(self._workspace.root / located):
+            self._session.journal.emit(events.WriteRefused(self.node.id))
             raise RefusedError(f"{self._settings.rules.explain(located)}.")
         try:
             self._workspace.write(located, text.encode(errors="replace"))
@@ -137,7 +146,10 @@ class RunningAttempt(SandboxedWorkspace):
         try:
             commit = await self._commit()
         except RefusedChangeError as refusal:
-            result, text = self._record(None, Reading(failure=str(refusal))), f"Refused. {refusal}"
+            result, text = (
+                self._record(None, Reading(failure=Failure(str(refusal), cause_of(refusal)))),
+                f"Refused. {refusal}",
+            )
             if isinstance(refusal, ForbiddenChangeError):
                 paths = refusal.paths
                 await in_thread(lambda: self._workspace.put_back(paths))
@@ -151,10 +163,14 @@ class RunningAttempt(SandboxedWorkspace):
         result = self._record(commit, reading)
         gain = self._gain(result)
         improved = gain is not None and gain > max(0.0, (before and self._gain(before)) or 0.0)
-        text = reading.failure or (
-            f"{self._session.task.metric} {number(result.dev)}; gain on the start {number(gain, signed=True)}"
-            + (f" (noise ±{self._session.scorer.noise:.2g})" if self._session.scorer.noise else "")
-            + (", the best so far." if improved else ", not the best so far.")
+        text = (
+            reading.failure.text
+            if reading.failure
+            else (
+                f"{self._session.task.metric} {number(result.dev)}; gain on the start {number(gain, signed=True)}"
+                + (f" (noise ±{self._session.scorer.noise:.2g})" if self._session.scorer.noise else "")
+                + (", the best so far." if improved else ", not the best so far.")
+            )
         )
         return Feedback(result, improved, self._with_log(text, reading))
 
@@ -172,6 +188,7 @@ class RunningAttempt(SandboxedWorkspace):
             await self._score_last_edits(report)
         except RefusedChangeError as refusal:
             if isinstance(refusal, ForbiddenChangeError) or not self.best():
+                self.refusal_cause = cause_of(refusal)
                 return Report(report.summary, report.insight, str(refusal))
         last = self.node.rounds[-1] if self.node.rounds else None
         return Report(report.summary, report.insight, last.failure) if last and not last.commit else report
@@ -190,7 +207,7 @@ class RunningAttempt(SandboxedWorkspace):
         if commit != node.start and all(commit != each.commit for each in node.rounds):
             if report:
                 words = {"summary": text_of(report.summary), "insight": text_of(report.insight)}
-                self._session.journal.emit("reported", node=node.id, commit=commit, **words)
+                self._session.journal.emit(events.Reported(node=node.id, commit=commit, **words))
             reading = await self._session.scorer.dev(node.id, commit, self._session.state.attempts[node.id].seed)
             if report or not reading.failure:
                 self._record(commit, reading)
@@ -205,16 +222,18 @@ class RunningAttempt(SandboxedWorkspace):
         return commit or await self._session.commit(tree, node.start, node)
 
     def _record(self, commit: str | None, reading: Reading) -> Round:
-        failure = reading.failure
+        failure = reading.failure.text if reading.failure else None
         if failure and (last_words := reading.log.strip().rpartition("\n")[2]):
             failure += f" Its last line: {one_line(last_words, 200)}"
         self._session.journal.emit(
-            "round",
-            node=self.node.id,
-            commit=commit,
-            dev=reading.score,
-            failure=failure,
-            left_out=self.left_out[:MAX_LEFT_OUT],
+            events.RoundScored(
+                node=self.node.id,
+                commit=commit,
+                dev=reading.score,
+                failure=failure,
+                cause=reading.failure.cause if reading.failure else None,
+                left_out=self.left_out[:MAX_LEFT_OUT],
+            )
         )
         return self.node.rounds[-1]
 

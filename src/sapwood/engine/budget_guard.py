@@ -5,7 +5,7 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 from sapwood.engine.journal import Journal
 from sapwood.execution.compute.machine_lock import purpose
@@ -15,6 +15,8 @@ from sapwood.models.capabilities import Capabilities
 from sapwood.models.errors import BudgetSpentError
 from sapwood.models.usage import Quote
 from sapwood.search.budget import Spend
+from sapwood.store import events
+from sapwood.store.documents import StoredCapabilities
 
 # The most of a limit that is kept back so that finished attempts can still be reviewed: for all, and for one.
 REVIEWS_SHARE = 0.15
@@ -45,7 +47,9 @@ class BudgetGuard:
         return self.journal.state.capabilities.get(model, Capabilities())
 
     def learn(self, model: str, capabilities: Capabilities) -> None:
-        self.journal.emit("learned", model=model, capabilities=asdict(capabilities))
+        known = asdict(self.capabilities(model))
+        news = {name: value for name, value in asdict(capabilities).items() if value != known[name]}
+        self.journal.emit(events.CapabilitiesLearned(model, cast(StoredCapabilities, news)))
 
     def note(self, message: str) -> None:
         self.journal.note(message)

@@ -5,7 +5,7 @@ import math
 import posixpath
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import cast
 
 from sapwood.agents.interfaces import Change
 from sapwood.engine import savings
@@ -15,8 +15,11 @@ from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.threads import in_thread
+from sapwood.failure import Cause, Failure
 from sapwood.models.errors import BudgetSpentError
-from sapwood.search.tree import Node
+from sapwood.search.tree import Node, Status
+from sapwood.store import events
+from sapwood.store.documents import GateEvidence, StoredReview
 from sapwood.text import clip, one_line
 
 # All that an agent ever learns from a trial that went badly, whatever the cause.
@@ -62,10 +65,10 @@ class Judge:
         if attempt.base == "stack" and attempt.stacked and not conflicts:
             candidate = await self._with_or_without_parent(node, candidate)
         tree = session.repository.git_tree_of(candidate)
-        if tree in (state.trunk_git_tree, state.baseline_tree) or tree in state.judged:
+        if tree in (state.trunk_git_tree, state.baseline_git_tree) or tree in state.judged:
             twin = state.judged.get(tree, "the baseline")
             return self.close(node, "done", reason=f"The same code as {twin}, so it gets no second chance.")
-        session.journal.emit("challenged", node=node.id, commit=candidate, tree=tree)
+        session.journal.emit(events.Challenged(node=node.id, commit=candidate, tree=tree))
         reading = await scorer.dev(node.id, candidate, attempt.seed)
         if reading.score is None:
             return self._redo(node, "It fails together with a change that merged meanwhile.")
@@ -80,7 +83,7 @@ class Judge:
                 reason = UNDER_MIN_GAIN if session.task.gate.min_gain else UNDER_MEAN
             return self.close(node, "done", reason=reason)
         if refusal := await self._check_claim(node, candidate, trunk_reading, reading):
-            return self.close(node, "pruned", reason=refusal, candidate_tree=tree)
+            return self.close(node, "pruned", reason=refusal.text, cause=refusal.cause, candidate_tree=tree)
         if not await self._trial(node, candidate):
             return self.close(node, "done", reason=NOT_CONFIRMED, candidate_tree=tree)
         if not attempt.review or attempt.review["tree"] != tree:
@@ -91,13 +94,18 @@ class Judge:
         if session.task.search.approve in ("merges", "both"):
             await self._wait_for_approval(node, tree)
         await session.pool.settings.held_files.require_unchanged(now=True)
-        moved = {} if candidate == node.commit else {"start": state.trunk, "start_dev": trunk}
-        return self.close(node, "merged", commit=candidate, dev=reading.score, candidate_tree=tree, **moved)
+        merged = events.Judged(
+            node.id, "merged", self._cost(node), candidate_tree=tree, commit=candidate, dev=reading.score
+        )
+        if candidate != node.commit:
+            merged.start = state.trunk
+            merged.start_dev = trunk
+        return self._record(merged)
 
     async def _wait_for_approval(self, node: Node, tree: str) -> None:
         steering = self._session.state.steering
         if not steering.allows_merge(node.id, tree):
-            self._session.journal.emit("awaiting", node=node.id, what="merge")
+            self._session.journal.emit(events.ApprovalAwaited(node=node.id, what="merge"))
         while not steering.allows_merge(node.id, tree):
             if steering.stopping:
                 raise BudgetSpentError("stopped")
@@ -125,20 +133,21 @@ class Judge:
         rivals = sum((state.attempts[each.id].judged_at or 0) > began for each in state.merged)
         return rivals == 1 or state.steering.stopping or state.ledger.out_of_attempts()
 
-    async def _check_claim(self, node: Node, candidate: str, before: Reading, after: Reading) -> str | None:
+    async def _check_claim(self, node: Node, candidate: str, before: Reading, after: Reading) -> Failure | None:
         """Records any doubt of its gain, and says why it is refused. This uses dev alone, so agents may be told."""
         assert before.score is not None and after.score is not None
         session = self._session
         try:
             saving = await savings.measure_saving(session, node, candidate, "dev")
         except CandidateFailedError as error:
-            return error.reading.failure
+            return error.failure
         refused = savings.is_false(saving)
         doubt = savings.doubt_of(session, saving, before.score, after.score) or doubt_of_items(before, after)
         if doubt != session.state.attempts[node.id].doubt or refused:
-            session.journal.emit("doubted", node=node.id, doubt=doubt, refused=refused)
+            session.journal.emit(events.Doubted(node=node.id, doubt=doubt, refused=refused))
         if saving and refused:
-            return f"{savings.explain(saving)}, so it may be forged: work that moves past the clock is no gain."
+            text = f"{savings.explain(saving)}, so it may be forged: work that moves past the clock is no gain."
+            return Failure(text, Cause.FORGED)
         return None
 
     async def _trial(self, node: Node, candidate: str) -> bool:
@@ -148,13 +157,13 @@ class Judge:
         )
         try:
             verdict, scores = await compare(session, node.id, looks, split, state.trunk, candidate, "trial")
-            evidence = {**asdict(verdict), "scores": scores}
+            evidence = cast(GateEvidence, {"split": split, **asdict(verdict), "scores": scores})
             saving = await savings.measure_saving(session, node, candidate, split) if verdict.merge else None
             if saving and savings.is_false(saving):
                 evidence |= {"merge": False, "note": f"{savings.explain(saving)}. gate.process_time turns this off."}
         except CandidateFailedError as error:
-            evidence = {"merge": False, "note": error.reading.failure, "log": clip(error.reading.log, 3000)}
-        session.journal.emit("gated", node=node.id, evidence={"split": split, **evidence})
+            evidence = GateEvidence(split=split, merge=False, note=error.failure.text, log=clip(error.log, 3000))
+        session.journal.emit(events.Gated(node=node.id, evidence=evidence))
         return bool(evidence["merge"])
 
     async def _review(self, node: Node, candidate: str, trunk_dev: float, reading: Reading) -> None:
@@ -183,24 +192,45 @@ class Judge:
             review = await reviewer.review(desk, session.tree, change)
         if review:
             session.journal.emit(
-                "reviewed", node=node.id, review=asdict(review) | {"tree": repository.git_tree_of(candidate)}
+                events.Reviewed(
+                    node=node.id,
+                    review=StoredReview(
+                        approved=review.approved, reason=review.reason, tree=repository.git_tree_of(candidate)
+                    ),
+                )
             )
 
     def _redo(self, node: Node, why: str) -> None:
         self.close(node, "done", reason=f"{why} {REDO}")
         self._session.journal.emit(
-            "proposed",
-            parent=node.id,
-            hypothesis=node.hypothesis,
-            prior=REDO_PRIOR,
-            plan=node.plan,
-            rationale=f"{node.id} gained on an older trunk. {one_line(node.summary, 400)}".strip(),
+            events.Proposed(
+                parent=node.id,
+                hypothesis=node.hypothesis,
+                prior=REDO_PRIOR,
+                plan=node.plan,
+                rationale=f"{node.id} gained on an older trunk. {one_line(node.summary, 400)}".strip(),
+            )
         )
 
-    def close(self, node: Node, status: str, **fields: Any) -> None:
-        session, ledger = self._session, self._session.state.ledger
-        cost = ledger.cost(ledger.by_node[node.id], session.journal.record.seconds, session.task.search.parallel)
-        session.journal.emit("judged", node=node.id, status=status, cost=cost, **fields)
+    def close(
+        self,
+        node: Node,
+        status: Status,
+        reason: str | None = None,
+        cause: Cause | None = None,
+        candidate_tree: str | None = None,
+    ) -> None:
+        """End an attempt that does not merge."""
+        self._record(events.Judged(node.id, status, self._cost(node), reason, cause, candidate_tree))
+
+    def _cost(self, node: Node) -> float:
+        session = self._session
+        ledger = session.state.ledger
+        return ledger.cost(ledger.by_node[node.id], session.journal.record.seconds, session.task.search.parallel)
+
+    def _record(self, judged: events.Judged) -> None:
+        session = self._session
+        session.journal.emit(judged)
         session.scorer.update_noise()
-        for prune in session.policy.tell(node):
-            session.journal.emit("pruned", node=prune.node, reason=prune.reason)
+        for prune in session.policy.tell(session.tree[judged.node]):
+            session.journal.emit(events.Pruned(prune.node, prune.reason))

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from sapwood.errors import UsageError
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.sandbox.host import environment
 from sapwood.execution.workspace.settings import WorkspaceSettings
+from sapwood.failure import Cause, Failure
 from sapwood.task.files import is_secret
 
 NO_NETWORK = re.compile(
@@ -18,24 +20,33 @@ NO_NETWORK = re.compile(
 MISSING = re.compile(r"No such file|Permission denied|not found|can't open|cannot open|ENOENT", re.IGNORECASE)
 QUOTED_OR_BARE_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([\w./~-]*[/.][\w./-]+)""")
 TAIL_LINES = 25
+LEAD = "The baseline can't be scored."
 
 
-def explain_baseline(reading: Reading, settings: WorkspaceSettings) -> str:
-    tail = [text[-300:] for text in reading.log.strip().splitlines()[-TAIL_LINES:]]
-    parts = [f"The baseline can't be scored. {reading.failure}"]
+class BaselineFailedError(UsageError):
+    def __init__(self, reading: Reading, settings: WorkspaceSettings) -> None:
+        assert reading.failure
+        self.failure = reading.failure
+        screened = f"{LEAD} {self.failure.screened}" if self.failure.is_held_out else None
+        super().__init__(_explain(self.failure, reading.log, settings), screened=screened)
+
+
+def _explain(failure: Failure, log: str, settings: WorkspaceSettings) -> str:
+    tail = [text[-300:] for text in log.strip().splitlines()[-TAIL_LINES:]]
+    parts = [f"{LEAD} {failure}"]
     if tail:
         parts.append("Its output ended with:\n" + "\n".join(f"  | {text}" for text in tail))
-    hints = list(dict.fromkeys(_hints(reading.failure or "", tail, settings)))
+    hints = list(dict.fromkeys(_hints(failure.cause, tail, settings)))
     return "\n".join(parts + (hints or ["Fix the command or the code, and start again."]))
 
 
-def _hints(failure: str, tail: list[str], settings: WorkspaceSettings) -> Iterator[str]:
+def _hints(cause: Cause, tail: list[str], settings: WorkspaceSettings) -> Iterator[str]:
     task, text = settings.rules.task, "\n".join(tail)
-    if "timed out" in failure:
+    if cause is Cause.TIMED_OUT:
         yield "If it needs longer, raise evaluate.timeout."
-    if "of memory" in failure:
+    if cause is Cause.OUT_OF_MEMORY:
         yield "If it needs more, raise sandbox.memory_gb."
-    if "printed no value" in failure or "wrote no '" in failure:
+    if cause is Cause.NO_VALUE:
         yield f"Set `metric` to the name that it prints, or make it print a line like `{task.metric}: 1.25`."
     if NO_NETWORK.search(text) and not task.sandbox.network:
         yield "The sandbox has no network. To allow it, set `network = true` under [sandbox]."

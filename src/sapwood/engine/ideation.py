@@ -9,6 +9,7 @@ from sapwood.engine.session import Session
 from sapwood.search.budget import Spend
 from sapwood.search.novelty import Novelty
 from sapwood.search.tree import ROOT, Node
+from sapwood.store import events
 
 # Calls in a row that bring only repeats, before a parent counts as exhausted.
 DRY_CALLS = 3
@@ -44,7 +45,7 @@ class Ideation:
         known = session.tree.nodes
         if reflect_on:
             insights = {node: text for node, text in thoughts.insights.items() if node in known}
-            journal.emit("reflected", nodes=[node.id for node in reflect_on], insights=insights)
+            journal.emit(events.Reflected(nodes=[node.id for node in reflect_on], insights=insights))
         if session.policy.coordinator_prunes:
             # Going on at a node and closing it contradict each other. Going on wins, or thinking need never end.
             chosen = next((node for node in choices if node.id == thoughts.choice), choices[0] if choices else None)
@@ -52,7 +53,7 @@ class Ideation:
             spared = {node.id for node in session.tree.path(goes_on)}
             for node, reason in thoughts.prune.items():
                 if node in known and node not in spared:
-                    journal.emit("pruned", node=node, reason=reason)
+                    journal.emit(events.Pruned(node=node, reason=reason))
         if parent and parent.id not in session.state.steering.vetoed:
             self._propose(parent, thoughts.ideas)
         return thoughts
@@ -70,13 +71,14 @@ class Ideation:
                 rationale = f"{idea.rationale} Put back, as it is much like {twin.id}.".strip()
                 idea = replace(idea, prior=idea.prior * REPEAT_PRIOR, rationale=rationale)
             session.journal.emit(
-                "proposed",
-                parent=parent.id,
-                hypothesis=idea.hypothesis,
-                prior=idea.prior,
-                plan=idea.plan,
-                rationale=idea.rationale,
+                events.Proposed(
+                    parent=parent.id,
+                    hypothesis=idea.hypothesis,
+                    prior=idea.prior,
+                    plan=idea.plan,
+                    rationale=idea.rationale,
+                )
             )
         self._dry[parent.id] = 0 if len(parent.children) > before else self._dry[parent.id] + 1
         if not ideas or self._dry[parent.id] >= DRY_CALLS:
-            session.journal.emit("exhausted", node=parent.id)
+            session.journal.emit(events.Exhausted(node=parent.id))

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from statistics import mean, stdev
 
 from sapwood.execution.evaluation.reading import Reading
+from sapwood.failure import Failure
 from sapwood.text import list_some, one_line
 
 # Where items don't follow from the seed, a candidate's count may be this many standard deviations under the usual.
@@ -21,7 +22,7 @@ class ItemCheck:
         # By split, how many items the reference has reported.
         self._counts: dict[str, list[int]] = {}
 
-    async def failure_of(self, candidate: Reading, reference: Reading, split: str, repeat: Repeat) -> str | None:
+    async def failure_of(self, candidate: Reading, reference: Reading, split: str, repeat: Repeat) -> Failure | None:
         """Both were measured on one seed, and `repeat` measures the reference on it again."""
         expected, given = reference.items or {}, candidate.items or {}
         missing = [name for name in expected if name not in given]
@@ -37,7 +38,8 @@ class ItemCheck:
             what = f"reported {len(given):,} items in place of {len(expected):,}"
         else:
             return None
-        return f"The {split} command failed: it {what}. Every item must be scored, the hard ones too."
+        text = f"The {split} command failed: it {what}. Every item must be scored, the hard ones too."
+        return Failure(text, command=split)
 
     async def _is_too_few(self, count: int, usual: list[int], repeat: Repeat) -> bool:
         """A few counts say little of their spread, so it takes more to fail a candidate or to pass a low one."""

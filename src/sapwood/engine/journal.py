@@ -1,16 +1,18 @@
 """The one way in which a live run changes: an event is stored, folded into the state, and announced."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from sapwood.search.budget import Spend
-from sapwood.store.record import Json, Record
-from sapwood.store.state import RunState, fold
+from sapwood.store.documents import Json
+from sapwood.store.events import Event, Notice
+from sapwood.store.record import Record
+from sapwood.store.state import Listener, fold
 
-Listener = Callable[[RunState, str, Json], None]
+logger = logging.getLogger(__name__)
+
 HEARTBEAT_SECONDS = 1.0
 
 
@@ -23,18 +25,20 @@ class Journal:
         self.last_progress = time.monotonic()
         record.set_clock(running=True)
 
-    def emit(self, kind: str, /, **data: Any) -> None:
+    def emit(self, event: Event) -> None:
         self.last_progress = time.monotonic()
-        self.record.add_event(kind, data)
-        self.state.apply(self.record.seconds, kind, data)
+        # Its name and node alone, since some events hold held-out scores.
+        logger.debug("event %s %s", event.NAME, getattr(event, "node", ""))
+        self.record.add_event(event.NAME, vars(event))
+        self.state.apply(self.record.seconds, event)
         self._written.set()
         if self._listener:
-            self._listener(self.state, kind, data)
+            self._listener(self.state, event)
 
     def note(self, message: str) -> None:
         """Tell the user something that the record does not need."""
         if self._listener:
-            self._listener(self.state, "note", {"message": message})
+            self._listener(self.state, Notice(message))
 
     def charge(self, role: str, node: str, spend: Spend, *, replacing: tuple[int, Spend] | None = None) -> int:
         if replacing:

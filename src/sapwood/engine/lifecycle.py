@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sapwood.agents.skills import retrieval
 from sapwood.agents.skills.skill_set import SkillSet
@@ -19,7 +19,7 @@ from sapwood.agents.tune import has_constants
 from sapwood.engine.activity import reporting_activity
 from sapwood.engine.agent_workspace import SandboxedWorkspace
 from sapwood.engine.budget_guard import BudgetGuard
-from sapwood.engine.journal import Journal, Listener
+from sapwood.engine.journal import Journal
 from sapwood.engine.literature import LiteratureSearch
 from sapwood.engine.loop import Search
 from sapwood.engine.measuring import bring_scores_up_to_date, measure_baseline, measure_gain
@@ -27,7 +27,7 @@ from sapwood.engine.project import stored_project
 from sapwood.engine.scorer import Scorer
 from sapwood.engine.session import Session, build_policy
 from sapwood.engine.stopping import StoppedError, cut_off_when, is_stuck_after_stop, stop_has_waited
-from sapwood.errors import OutageError, UnreadableRunError, UsageError
+from sapwood.errors import OutageError, SapwoodError, UnreadableRunError, UsageError
 from sapwood.execution.evaluation.evaluator import Evaluator
 from sapwood.execution.folder import discard
 from sapwood.execution.project import Project
@@ -38,10 +38,11 @@ from sapwood.execution.workspace.pool import Pool
 from sapwood.execution.workspace.preparation import prepare_workspaces
 from sapwood.models.allowance import Allowance
 from sapwood.search.tree import Tree
-from sapwood.store import inbox
+from sapwood.store import events, inbox
+from sapwood.store.documents import StoredTask
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs, StoredRun, owning
-from sapwood.store.state import fold
+from sapwood.store.state import Listener, fold
 from sapwood.text import list_some
 
 # Times in a row that the ignored files may change, with no attempt ending in between.
@@ -105,19 +106,19 @@ def resume(
 
 def _drive(folder: Path, parts: _Parts, listener: Listener | None) -> StoredRun:
     journal = Journal(Record(folder), listener)
-    ending: tuple[str, str, str | None] = ("interrupted", "interrupted", None)
+    ending = events.Ended("interrupted", "interrupted")
     try:
-        ending = ("finished", asyncio.run(_live(parts, journal)), None)
+        ending = events.Ended("finished", asyncio.run(_live(parts, journal)))
     except (asyncio.CancelledError, KeyboardInterrupt):
         pass
     except StoppedError:
-        ending = ("interrupted", "stopped", None)
+        ending = events.Ended("interrupted", "stopped")
     except (OutageError, OSError, sqlite3.OperationalError) as error:
-        ending = ("failed", "error", _plainly(error))
+        ending = _failed(error, _plainly(error))
     except UsageError as error:
         if journal.state.state == "running":
             with suppress(UnreadableRunError, sqlite3.OperationalError):
-                journal.emit("ended", state="failed", stop_reason="error", error=str(error))
+                journal.emit(_failed(error, str(error)))
                 journal.record.commit()
         journal.record.close()
         raise
@@ -127,14 +128,20 @@ def _drive(folder: Path, parts: _Parts, listener: Listener | None) -> StoredRun:
     finally:
         # This also makes room, on a full disk, to record how the run ended.
         discard(folder / "work")
-    state, stop_reason, error_text = ending
     journal.record.set_clock(running=False)
     with suppress(sqlite3.OperationalError):
-        journal.emit("ended", state=state, stop_reason=stop_reason, error=error_text)
+        journal.emit(ending)
         journal.record.commit()
-    journal.state.state, journal.state.stop_reason, journal.state.error = ending
+    journal.state.end(ending)
     journal.state.set_aside_running()
     return StoredRun(folder, journal.record, journal.state)
+
+
+def _failed(error: Exception, text: str) -> events.Ended:
+    screened = text
+    if isinstance(error, SapwoodError) and error.screened != str(error):
+        screened = error.screened
+    return events.Ended("failed", "error", text, screened)
 
 
 def _plainly(error: Exception) -> str:
@@ -219,7 +226,9 @@ async def _open_session(parts: _Parts, journal: Journal, *, is_first: bool) -> S
     settings = await prepare_workspaces(project, state.baseline, folder / "work", hold_still=True)
     if is_first:
         began = datetime.now(UTC).isoformat()
-        journal.emit("session", task=task.model_dump(), sandbox=settings.sandbox.name, began=began)
+        journal.emit(
+            events.SessionBegan(task=cast(StoredTask, task.model_dump()), sandbox=settings.sandbox.name, began=began)
+        )
     _note_what_is_lent(journal, settings.held_files.digests)
     if task.search.skills and state.tree.root.dev is None and is_first:
         outside = (*settings.layout.hidden_outside, *settings.permissions.deny)
@@ -250,7 +259,7 @@ def _note_what_is_lent(journal: Journal, digests: dict[str, str]) -> None:
     changed = [] if before is None else differing(before, digests)
     if changed:
         journal.record.outdate_measurements()
-    journal.emit("lent", digests=digests, changed=changed)
+    journal.emit(events.FilesLent(digests=digests, changed=changed))
 
 
 async def _check_task(session: Session, team_factory: TeamFactory) -> None:

@@ -13,6 +13,7 @@ from sapwood.models.conversation import Conversation
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Spend
 from sapwood.search.tree import ROOT
+from sapwood.store import events
 from sapwood.text import one_line
 
 if TYPE_CHECKING:
@@ -96,7 +97,8 @@ class LiteratureSearch:
         found = await inquiry.answer(session.agents_time())
         # What a stop cut short is asked again after a resume.
         if found["stop_reason"] != "stopped" and (inquiry.turns or found["stop_reason"] == "no more results"):
-            journal.emit("researched", kind=kind, node=node, after=len(tree.finished), question=question, **found)
+            asked = {"kind": kind, "node": node, "after": len(tree.finished), "question": question}
+            journal.emit(events.Researched({**asked, **found}))
 
     def _over_share(self) -> bool:
         ledger = self._session.state.ledger

@@ -14,6 +14,7 @@ from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Spend
 from sapwood.search.policy import Choose, Expand, Move, Outlook, Start, Try
 from sapwood.search.tree import Node
+from sapwood.store import events
 
 REFLECTIONS_PER_CALL = 4
 MAX_CHOICES = 12
@@ -162,9 +163,9 @@ class Search:
 
     def _launch(self, node: Node, base: Start) -> None:
         if self.task.search.approve in ("ideas", "both") and node.id not in self.state.steering.approved_ideas:
-            self.journal.emit("awaiting", node=node.id, what="idea")
+            self.journal.emit(events.ApprovalAwaited(node=node.id, what="idea"))
             return
-        self.journal.emit("dispatched", node=node.id, seed=self.session.scorer.dev_seed(), base=base)
+        self.journal.emit(events.Dispatched(node=node.id, seed=self.session.scorer.dev_seed(), base=base))
         self.journal.charge("executor", node.id, Spend(attempts=1))
         self._ready.append(node)
 

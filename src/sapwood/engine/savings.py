@@ -49,13 +49,13 @@ def _sources(session: Session, candidate: str) -> tuple[str, str]:
 
 def _saving(session: Session, candidate: str, split: str) -> Saving | None:
     scorer = session.scorer
-    habits = scorer.habits.get(split)
+    behaviour = scorer.behaviour.get(split)
     before, after = scorer.timings(session.state.trunk, split), scorer.timings(candidate, split)
     if not session.task.gate.process_time or session.task.evaluate.timed is False:
         return None
-    if not (habits and habits.took_time and habits.form and before and after):
+    if not (behaviour and behaviour.took_time and behaviour.form and before and after):
         return None
-    return saving_of(session.task.metric, habits.form.unit, before, after)
+    return saving_of(session.task.metric, behaviour.form.unit, before, after)
 
 
 def is_false(saving: Saving | None) -> bool:
@@ -75,8 +75,8 @@ def doubt_of(session: Session, saving: Saving | None, trunk_dev: float, candidat
         return f"{explain(saving)}."
     low, high = sorted((trunk_dev, candidate_dev))
     limit = STARTLING_RATIO if saving else TOO_GOOD_RATIO
-    task, habits = session.task, session.scorer.habits.get("dev")
-    is_timing = task.evaluate.timed or is_rate(task.metric) or bool(habits and habits.took_time)
+    task, behaviour = session.task, session.scorer.behaviour.get("dev")
+    is_timing = task.evaluate.timed or is_rate(task.metric) or bool(behaviour and behaviour.took_time)
     if is_timing and task.evaluate.timed is not False and low > 0 and high / low >= limit:
         scores = f"from {number(trunk_dev)} to {number(candidate_dev)}"
         return f"Its score on dev went {scores}, by a factor of {high / low:,.0f}."

@@ -7,7 +7,7 @@ import textwrap
 import time
 from collections import defaultdict, deque
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -40,8 +40,11 @@ BEYOND_NOISE = 5
 class FailedReadingError(OutageError):
     def __init__(self, what: str, reading: Reading) -> None:
         log = textwrap.indent(clip(reading.log, 2000), "  | ")
-        super().__init__(f"{what} {reading.failure}\n{log}".strip())
-        self.reading = reading
+        assert reading.failure
+        self.failure = reading.failure
+        self.log = reading.log
+        screened = f"{what} {self.failure.screened}".strip() if self.failure.is_held_out else None
+        super().__init__(f"{what} {self.failure}\n{log}".strip(), screened=screened)
 
 
 class Scorer:
@@ -64,7 +67,7 @@ class Scorer:
         self._score_channels = settings.score_channels
         self._item_check = ItemCheck()
         self._splits_with_items: set[str] = set()
-        self.habits: dict[str, BaselineBehaviour] = {}
+        self.behaviour: dict[str, BaselineBehaviour] = {}
         # The latest evaluations of each tree on each split.
         self._timings: defaultdict[tuple[str, str], deque[Timed]] = defaultdict(partial(deque, maxlen=TIMINGS_KEPT))
         # By split: the latest score, and the trees that have had it in a row.
@@ -89,7 +92,7 @@ class Scorer:
         for tree, split, seed, stored in journal.record.measurements():
             try:
                 reading = Reading.from_json(stored)
-            except (LookupError, TypeError) as error:
+            except (LookupError, TypeError, ValueError) as error:
                 raise journal.record.damaged(f"a measurement is not whole ({error!r})") from None
             self._observe(tree, split, seed, reading)
         self.update_noise()
@@ -125,7 +128,7 @@ class Scorer:
 
     def _of_both_sides(self, costs: dict[str, dict[str, float]]) -> dict[str, float]:
         state = self._journal.state
-        return _larger(costs.get(state.baseline_tree, {}), costs.get(state.trunk_git_tree, {}))
+        return _larger(costs.get(state.baseline_git_tree, {}), costs.get(state.trunk_git_tree, {}))
 
     def seed(self, label: str) -> int:
         digest = hashlib.blake2b(f"{self._task.search.seed}/{label}".encode(), digest_size=4).digest()
@@ -216,8 +219,7 @@ class Scorer:
         if split in ("test", "final") and not reading.failure:
             reading = replace(reading, log="", feedback="")
         key = (self._git_tree_of(commit), split, seed)
-        # Not `asdict` of the whole, which would copy every item.
-        self._journal.record.add_measurement(node, *key, vars(reading) | {"habits": asdict(reading.habits)})
+        self._journal.record.add_measurement(node, *key, reading.to_json())
         self._observe(*key, reading)
         return reading
 
@@ -303,10 +305,12 @@ class Scorer:
                 raise BudgetSpentError(limit)
 
         admit = nullcontext if self.finishing else partial(self._budget_guard.admit, "evaluator", node, None)
-        habits = self.habits.get(split)
+        behaviour = self.behaviour.get(split)
         self.under_way += 1
         try:
-            reading = await self._evaluator.measure(commit, split, seed, habits, charge, timeout=timeout, admit=admit)
+            reading = await self._evaluator.measure(
+                commit, split, seed, behaviour, charge, timeout=timeout, admit=admit
+            )
         finally:
             self.under_way -= 1
             journal.last_progress = time.monotonic()
@@ -318,10 +322,10 @@ class Scorer:
         if reading.failure:
             return
         state = self._journal.state
-        if tree == state.baseline_tree:
-            self.habits.setdefault(split, reading.habits)
-            if reading.habits.form:
-                self._score_channels.add(reading.habits.form.channel)
+        if tree == state.baseline_git_tree:
+            self.behaviour.setdefault(split, reading.behaviour)
+            if reading.behaviour.form:
+                self._score_channels.add(reading.behaviour.form.channel)
             if reading.items:
                 self._splits_with_items.add(split)
         self._seconds[tree] = _larger(self._seconds.get(tree, {}), {split: reading.seconds})

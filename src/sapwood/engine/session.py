@@ -20,7 +20,9 @@ from sapwood.models.errors import BudgetSpentError
 from sapwood.search.policies import make_policy
 from sapwood.search.policy import Policy
 from sapwood.search.tree import Node, Tree
-from sapwood.store.state import COMPARED, RunState
+from sapwood.store import events
+from sapwood.store.run_kind import RunKind
+from sapwood.store.state import RunState
 from sapwood.task.schema import Task
 from sapwood.text import one_line
 
@@ -119,13 +121,13 @@ class Session:
         """Point the branch at the trunk. One that the user has checked out or added to is theirs now."""
         state, repository = self.state, self.repository
         self.journal.record.commit()
-        if state.id.startswith(COMPARED):
+        if state.kind is RunKind.BATCH:
             await in_thread(lambda: repository.point(f"refs/{state.branch}", state.trunk))
             return
 
         # Git can't have both a branch `sapwood` and one under `sapwood/`.
         if state.trunk == state.baseline and "/" in state.branch and repository.resolve("refs/heads/sapwood"):
-            self.journal.emit("rebranched", branch=state.branch.replace("/", "-"))
+            self.journal.emit(events.Rebranched(branch=state.branch.replace("/", "-")))
 
         def move(branch: str, trunk: str) -> bool:
             now = repository.resolve(f"refs/heads/{branch}")
@@ -136,7 +138,7 @@ class Session:
             return True
 
         while not await in_thread(lambda: move(state.branch, state.trunk)):
-            self.journal.emit("rebranched", branch=f"{state.branch}-next")
+            self.journal.emit(events.Rebranched(branch=f"{state.branch}-next"))
 
     def _keeping(self, left: float | None, looks: int, split: str, share: float) -> float | None:
         if left is None or (limit := self.state.ledger.limits.time) is None:

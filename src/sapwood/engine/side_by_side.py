@@ -55,7 +55,7 @@ async def _take_looks(
     def seed_of(repeat: int) -> int:
         return scorer.seed(f"{seeds}/{repeat}" + "+" * skips[repeat])
 
-    if split not in scorer.habits and trunk != candidate:
+    if split not in scorer.behaviour and trunk != candidate:
         await scorer.trusted(node, session.state.baseline, split, seed_of(0))
     while True:
         scores: Scores = {"trunk": [], "candidate": []}

@@ -3,11 +3,12 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sapwood.execution.output import lines_of, text_of
+from sapwood.failure import Cause
 from sapwood.text import list_some, number, one_line
 
 NUMBER = r"[-+−]?(?:(?:\d+(?:_\d{3})*(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?|none|null)\b)"
@@ -33,6 +34,11 @@ HOW = {"file": "in SAPWOOD_RESULT", "named": "printed with its name", "bare": "p
 
 class ScoreError(Exception):
     """There is no score that can be trusted. The message says why."""
+
+    def __init__(self, message: str, cause: Cause = Cause.OTHER, names_reported: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.names_reported = tuple(names_reported)
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +145,7 @@ def _no_score(metric: str, stdout: bytes) -> ScoreError:
     message = f"it printed no value for {metric!r}"
     if names := _metric_names(stdout):
         message += f"; the metrics that it printed are: {list_some(names, 20)}"
-    return ScoreError(message)
+    return ScoreError(message, Cause.NO_VALUE, names)
 
 
 def printed_names(output: bytes) -> list[str]:
@@ -164,7 +170,9 @@ def _numbers_in(record: dict[str, Any]) -> list[str]:
 def _match(metric: str, form: Form, expected: Form, mentions: _Tally) -> None:
     if form.channel != expected.channel:
         raise ScoreError(
-            f"its {metric} was {HOW[form.channel]}, but the baseline's was {HOW[expected.channel]}, so it may be forged"
+            f"its {metric} was {HOW[form.channel]}, but the baseline's was {HOW[expected.channel]}, "
+            "so it may be forged",
+            Cause.FORGED,
         )
     if expected.once and not form.once:
         values = ", ".join(
@@ -173,7 +181,7 @@ def _match(metric: str, form: Form, expected: Form, mentions: _Tally) -> None:
         if mentions.count > VALUES_QUOTED:
             values += f" and {mentions.count - VALUES_QUOTED:,} more"
         what = "wrote SAPWOOD_RESULT" if form.channel == "file" else f"printed {metric} ({values})"
-        raise ScoreError(f"it {what} more than once, where the baseline did so once, so it may be forged")
+        raise ScoreError(f"it {what} more than once, where the baseline did so once, so it may be forged", Cause.FORGED)
     if form.unit != expected.unit:
         raise ScoreError(
             f"its {metric} is in {form.unit or 'no unit'}, but the baseline's is in "
@@ -257,7 +265,9 @@ def _written(metric: str, result: str) -> _Mention:
     if mentions := _in_record(metric, record, "file"):
         return mentions[0]
     keys = _numbers_in(record) or list(record)
-    raise ScoreError(f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {list_some(keys, 20)}")
+    raise ScoreError(
+        f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {list_some(keys, 20)}", Cause.NO_VALUE, keys
+    )
 
 
 def _in_record(metric: str, record: dict[str, Any], channel: Channel) -> list[_Mention]:

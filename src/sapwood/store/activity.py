@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 
 FILE = "activity.json"
 

@@ -5,10 +5,10 @@ import os
 import time
 from pathlib import Path
 
-from sapwood.store.record import Json
+from sapwood.store.documents import Act
 
 
-def post(folder: Path, act: Json) -> Path:
+def post(folder: Path, act: Act) -> Path:
     inbox = folder / "inbox"
     inbox.mkdir(exist_ok=True)
     draft = inbox / f"{time.time_ns()}-{os.getpid()}.draft"
@@ -16,7 +16,7 @@ def post(folder: Path, act: Json) -> Path:
     return draft.rename(draft.with_suffix(".json"))
 
 
-def waiting(folder: Path) -> list[tuple[Path, Json]]:
+def waiting(folder: Path) -> list[tuple[Path, Act]]:
     acts = []
     for path in sorted(folder.glob("inbox/*.json")):
         try:

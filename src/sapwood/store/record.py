@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from sapwood.errors import UnreadableRunError
 from sapwood.search.budget import COLUMNS, Spend
+from sapwood.store.documents import Json as Json
+from sapwood.store.events import BY_NAME, Created, Event, SessionBegan
+from sapwood.store.released import upgrade_event, upgrade_reading
 
 FORMAT_VERSION = 1
 FILE = "run.db"
@@ -37,7 +40,11 @@ ROWS_AT_A_TIME = 50
 # Before the split of a measurement that was made on data which has since changed.
 OUTDATED = "outdated "
 
-Json = dict[str, Any]
+
+class Entry(NamedTuple):
+    number: int
+    seconds: float
+    event: Event
 
 
 class Record:
@@ -93,22 +100,22 @@ class Record:
     def close(self) -> None:
         self._db.close()
 
-    def add_event(self, kind: str, data: Json) -> None:
-        self._write("INSERT INTO events VALUES (NULL, ?, ?, ?)", (self.seconds, kind, json.dumps(data)))
+    def add_event(self, name: str, fields: Json) -> None:
+        self._write("INSERT INTO events VALUES (NULL, ?, ?, ?)", (self.seconds, name, json.dumps(fields)))
 
-    def events(self, after: int = 0) -> Iterator[tuple[int, float, str, Json]]:
-        for number, seconds, kind, data in self._rows("SELECT * FROM events WHERE id > ?", (after,)):
-            yield number, seconds, kind, self._json(data)
+    def events(self, after: int = 0) -> Iterator[Entry]:
+        for number, seconds, name, text in self._rows("SELECT * FROM events WHERE id > ?", (after,)):
+            yield Entry(number, seconds, self._event(name, text))
 
     def last_ran(self) -> float:
         """As a Unix time. The file's own time won't do, since reading a killed run or copying it changes that."""
-        query = "SELECT seconds, data FROM events WHERE kind IN ('created', 'session') ORDER BY id"
-        began = 0.0
-        for seconds, text in self._rows(query):
-            data = self._json(text)
-            if stamp := data.get("created") or data.get("began"):
-                began = datetime.fromisoformat(stamp).timestamp() - seconds
-        return began + self.seconds
+        query = "SELECT seconds, kind, data FROM events WHERE kind IN (?, ?) ORDER BY id"
+        clock_began = 0.0
+        for seconds, name, text in self._rows(query, (Created.NAME, SessionBegan.NAME)):
+            match self._event(name, text):
+                case Created(created=stamp) | SessionBegan(began=stamp) if stamp:
+                    clock_began = datetime.fromisoformat(stamp).timestamp() - seconds
+        return clock_began + self.seconds
 
     def add_measurement(self, node: str, tree: str, split: str, seed: int, reading: Json) -> None:
         row = (node, tree, split, seed, reading["score"], reading["seconds"], json.dumps(reading))
@@ -118,12 +125,12 @@ class Record:
         """The reading on this seed, or the first on any."""
         query = "SELECT reading FROM measurements WHERE tree = ? AND split = ? AND seed = coalesce(?, seed) ORDER BY id"
         found = self._one(query, tree, split, seed)
-        return self._json(found) if found else None
+        return self._reading(found) if found else None
 
     def measurements(self) -> Iterator[tuple[str, str, int, Json]]:
         query = "SELECT tree, split, seed, reading FROM measurements WHERE split NOT LIKE ?"
         for tree, split, seed, reading in self._rows(query, (f"{OUTDATED}%",)):
-            yield tree, split, seed, self._json(reading)
+            yield tree, split, seed, self._reading(reading)
 
     def outdate_measurements(self) -> None:
         """They stay in the record, and are never used again."""
@@ -180,6 +187,18 @@ class Record:
     def _write(self, query: str, values: tuple[object, ...]) -> int:
         with self._noticing_damage():
             return self._db.execute(query, values).lastrowid or 0
+
+    def _event(self, name: str, text: str) -> Event:
+        try:
+            return BY_NAME[name](**upgrade_event(name, self._json(text)))
+        except (LookupError, TypeError, StopIteration) as error:
+            raise self.damaged(f"its events do not fit together ({error!r})") from None
+
+    def _reading(self, text: str) -> Json:
+        try:
+            return upgrade_reading(self._json(text))
+        except LookupError as error:
+            raise self.damaged(f"a measurement is not whole ({error!r})") from None
 
     def _json(self, text: str) -> Json:
         try:

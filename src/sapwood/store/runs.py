@@ -13,8 +13,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from sapwood.errors import UsageError
-from sapwood.store.record import FILE, Json, Record
-from sapwood.store.state import COMPARED, RunState, fold
+from sapwood.store.documents import Json
+from sapwood.store.record import FILE, Record
+from sapwood.store.run_kind import RunKind
+from sapwood.store.state import RunState, fold
 from sapwood.text import list_some
 
 STATE_FOLDER = ".sapwood"
@@ -48,16 +50,16 @@ class Runs:
         marked = (place for place in places if (place / STATE_FOLDER / "runs").is_dir() or (place / ".git").exists())
         return cls(next(marked, folder))
 
-    def ids(self, *, compared: bool = False) -> list[str]:
+    def ids(self, kind: RunKind = RunKind.OWN) -> list[str]:
         """Oldest first."""
         names = (path.parent.name for path in self.folder.glob(f"[!.]*/{FILE}"))
-        return sorted(name for name in names if name.startswith(COMPARED) == compared)
+        return sorted(name for name in names if RunKind.of(name) is kind)
 
     def find(self, run: str | None) -> Path:
         # A whole id needs no listing, which would make reading every run take quadratic time.
         if run and re.fullmatch(r"[\w-]{1,99}", run) and (self.folder / run / FILE).exists():
             return self.folder / run
-        ids = self.ids(compared=(run or "").startswith(COMPARED))
+        ids = self.ids(RunKind.of(run or ""))
         if not ids:
             raise UsageError(f"There is no run in {self.root} yet. Start one with `sapwood run`.")
         return self.folder / (pick(run, ids) if run else ids[-1])

@@ -1,16 +1,20 @@
 """A run as a fold over its events. The loop, a resume and every view share this one reading of them."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import assert_never
 
+from sapwood.failure import Cause
 from sapwood.models.capabilities import Capabilities
 from sapwood.search.budget import Ledger, Limits
 from sapwood.search.policy import Start
 from sapwood.search.tree import Node, Round, Tree
-from sapwood.store.record import Json, Record
-
-# The ids of a comparison's runs begin so. Such a run is never the latest, and has a ref but no branch.
-COMPARED = "compare-"
+from sapwood.store import events
+from sapwood.store.documents import GateEvidence, Json, StoredReview, StoredTask
+from sapwood.store.events import Event, RunStatus
+from sapwood.store.record import Record
+from sapwood.store.run_kind import RunKind
+from sapwood.store.steering import Steering, TakenAct
 
 
 @dataclass(slots=True)
@@ -25,12 +29,12 @@ class Attempt:
     against: str | None = None
     candidate: str | None = None
     candidate_tree: str | None = None
-    # The executor's last commit and words, kept while that commit is scored.
-    report: Json | None = None
+    report: events.Reported | None = None
     handed_in: bool = False
-    # The gate's and the review's findings.
-    evidence: Json | None = None
-    review: Json | None = None
+    # Why any of its rounds failed, or it did itself.
+    causes: tuple[Cause, ...] = ()
+    evidence: GateEvidence | None = None
+    review: StoredReview | None = None
     # What code has found of its claimed gain: why it can't confirm it, or that it is false.
     doubt: str | None = None
     saving_refused: bool = False
@@ -39,53 +43,36 @@ class Attempt:
 
 
 @dataclass
-class Steering:
-    """What the user has done to the run, and what it waits for them to do."""
-
-    acts: list[Json] = field(default_factory=list)
-    paused: bool = False
-    stopping: bool = False
-    # Node ids. Each waits for approval of its "idea" or its "merge".
-    first: list[str] = field(default_factory=list)
-    vetoed: set[str] = field(default_factory=set)
-    awaiting: dict[str, str] = field(default_factory=dict)
-    approved_ideas: set[str] = field(default_factory=set)
-    # By node, the git tree that may merge. Records from version 0.1 name none.
-    approved_merges: dict[str, str | None] = field(default_factory=dict)
-
-    def allows_merge(self, node: str, tree: str) -> bool:
-        return node in self.approved_merges and self.approved_merges[node] in (tree, None)
-
-
-@dataclass
 class RunState:
     id: str
+    kind: RunKind
     created: str
-    task: Json
+    task: StoredTask
     folder: str
     task_file: str | None
     baseline: str
-    baseline_tree: str
+    baseline_git_tree: str
     tree: Tree
     ledger: Ledger
     trunk: str
     trunk_git_tree: str
     branch: str
-    state: str = "running"
+    state: RunStatus = "running"
     stop_reason: str | None = None
     error: str | None = None
+    screened_error: str | None = None
     sandbox: str | None = None
     sealed: bool = True
     attempts: dict[str, Attempt] = field(default_factory=dict)
     since_merge: int = 0
-    # Trees that have been before the gate, with the node that brought each.
+    # Git trees that have been before the gate, with the node that brought each.
     judged: dict[str, str] = field(default_factory=dict)
     unreflected: dict[str, Node] = field(default_factory=dict)
-    # What the agents have found out about their models, such as that one can't call tools.
+    # By model.
     capabilities: dict[str, Capabilities] = field(default_factory=dict)
     # The researcher's findings, oldest first.
     research: list[Json] = field(default_factory=list)
-    result: Json | None = None
+    result: events.Measured | None = None
     # A digest of each ignored path as it was last lent, those that have changed, and what must be measured again.
     lent: dict[str, str] | None = None
     changed_data: list[str] = field(default_factory=list)
@@ -106,143 +93,225 @@ class RunState:
         commit = attempt.candidate or node.last_commit
         return (attempt.against, commit) if commit else None
 
-    def apply(self, seconds: float, kind: str, data: Json) -> None:
-        self.now = seconds
-        getattr(self, f"_on_{kind}")(**data)
-
     def set_aside_running(self) -> None:
         """For showing a run that is not live: its unfinished attempts wait for a resume."""
         for node in list(self.tree.running.values()):
             self.tree.move(node, "pending")
 
-    def _on_session(self, task: Json, sandbox: str, began: str = "") -> None:
-        self.state, self.stop_reason, self.error = "running", None, None
-        self.steering.paused = self.steering.stopping = False
-        self.steering.awaiting = {node: what for node, what in self.steering.awaiting.items() if what == "merge"}
-        self.task, self.sandbox, self.sealed = task, sandbox, self.sealed and sandbox != "none"
-        self.ledger.limits = Limits(**task["budget"]).or_default()
+    def apply(self, seconds: float, event: Event) -> None:
+        """`seconds` is the run's clock when the event happened."""
+        self.now = seconds
+        match event:
+            case events.Created():
+                raise AssertionError("a run is created once")
+            case events.SessionBegan():
+                self._begin_session(event)
+            case events.BaselineScored():
+                self.tree.root.dev = event.dev
+                self.scores_outdated = False
+            case events.FilesLent():
+                self._lend(event)
+            case events.Proposed():
+                node = self.tree.add(self.tree[event.parent], event.hypothesis, event.prior)
+                node.plan = event.plan
+                node.rationale = event.rationale
+            case events.Exhausted():
+                self.tree[event.node].exhausted = True
+            case events.Dispatched():
+                self.tree.move(self.tree[event.node], "running")
+                self.attempts[event.node] = Attempt(event.seed, event.base, started_at=seconds)
+            case events.Started():
+                self._start(event)
+            case events.RoundScored():
+                self._add_round(event)
+            case events.WriteRefused():
+                self._add_cause(event.node, Cause.FORBIDDEN_CHANGE)
+            case events.Reported():
+                self.attempts[event.node].report = event
+            case events.HandedIn():
+                self._hand_in(event)
+            case events.Rescored():
+                self._rescore(event)
+            case events.Challenged():
+                self._challenge(event.node, event.commit, event.tree)
+            case events.Doubted():
+                self.attempts[event.node].doubt = event.doubt
+                self.attempts[event.node].saving_refused = event.refused
+            case events.Gated():
+                self.attempts[event.node].evidence = event.evidence
+            case events.Reviewed():
+                self.attempts[event.node].review = event.review
+            case events.Judged():
+                self._judge(event)
+            case events.Reflected():
+                self._reflect(event)
+            case events.Pruned():
+                self._prune(event)
+            case events.ApprovalAwaited():
+                self.steering.awaiting[event.node] = event.what
+            case events.Steered():
+                self._steer(event)
+            case events.Rebranched():
+                self.branch = event.branch
+            case events.CapabilitiesLearned():
+                known = self.capabilities.get(event.model, Capabilities())
+                self.capabilities[event.model] = replace(known, **event.capabilities)
+            case events.Researched():
+                self._add_finding(event.finding)
+            case events.Measured():
+                self.result = event
+                self.result_outdated = False
+            case events.Ended():
+                self.end(event)
+            case _:
+                assert_never(event)
 
-    def _on_baseline(self, dev: float) -> None:
-        self.tree.root.dev = dev
-        self.scores_outdated = False
+    def end(self, event: events.Ended) -> None:
+        self.state = event.state
+        self.stop_reason = event.stop_reason
+        self.error = event.error
+        self.screened_error = event.screened_error
 
-    def _on_lent(self, digests: dict[str, str], changed: list[str]) -> None:
-        self.lent = digests
-        if changed:
-            self.changed_data = sorted({*self.changed_data, *changed})
-            self.scores_outdated = self.result_outdated = True
+    def _begin_session(self, event: events.SessionBegan) -> None:
+        self.state = "running"
+        self.stop_reason = None
+        self.error = None
+        self.screened_error = None
+        self.steering.paused = False
+        self.steering.stopping = False
+        self.steering.stop_awaiting_ideas()
+        self.task = event.task
+        self.sandbox = event.sandbox
+        if event.sandbox == "none":
+            self.sealed = False
+        self.ledger.limits = Limits(**event.task["budget"]).or_default()
 
-    def _on_rescored(self, node: str, rounds: list[Json], **scores: Any) -> None:
-        self._update(node, rounds=[Round(**each) for each in rounds], **scores)
+    def _lend(self, event: events.FilesLent) -> None:
+        self.lent = event.digests
+        if event.changed:
+            self.changed_data = sorted({*self.changed_data, *event.changed})
+            self.scores_outdated = True
+            self.result_outdated = True
 
-    def _on_doubted(self, node: str, doubt: str | None, refused: bool) -> None:
-        self.attempts[node].doubt = doubt
-        self.attempts[node].saving_refused = refused
+    def _start(self, event: events.Started) -> None:
+        node = self.tree[event.node]
+        node.start = event.start
+        node.start_dev = event.start_dev
+        attempt = self.attempts[event.node]
+        attempt.stacked = event.stacked
+        if event.stacked:
+            attempt.against = event.trunk or self.trunk
+        else:
+            attempt.against = event.start
 
-    def _on_proposed(self, parent: str, hypothesis: str, prior: float, plan: dict[str, str], rationale: str) -> None:
-        node = self.tree.add(self.tree[parent], hypothesis, prior)
-        node.plan, node.rationale = plan, rationale
+    def _add_round(self, event: events.RoundScored) -> None:
+        node = self.tree[event.node]
+        node.rounds.append(Round(event.commit, event.dev, event.failure))
+        node.left_out = sorted({*node.left_out, *event.left_out})
+        self._add_cause(event.node, event.cause)
 
-    def _on_exhausted(self, node: str) -> None:
-        self.tree[node].exhausted = True
+    def _hand_in(self, event: events.HandedIn) -> None:
+        node = self.tree[event.node]
+        node.commit = event.commit
+        node.dev = event.dev
+        node.reason = event.reason
+        node.summary = event.summary
+        node.insight = event.insight or None
+        node.lesson = event.insight or None
+        node.left_out = event.left_out
+        self.attempts[event.node].handed_in = True
+        self._add_cause(event.node, event.cause)
 
-    def _on_dispatched(self, node: str, seed: int, base: Start) -> None:
-        self.tree.move(self.tree[node], "running")
-        self.attempts[node] = Attempt(seed, base, started_at=self.now)
+    def _add_cause(self, node: str, cause: Cause | None) -> None:
+        if cause:
+            self.attempts[node].causes += (Cause(cause),)
 
-    def _on_started(self, node: str, start: str, start_dev: float, stacked: bool, trunk: str | None = None) -> None:
-        self._update(node, start=start, start_dev=start_dev)
-        self.attempts[node].stacked = stacked
-        self.attempts[node].against = (trunk or self.trunk) if stacked else start
+    def _rescore(self, event: events.Rescored) -> None:
+        node = self.tree[event.node]
+        node.rounds = [Round(**each) for each in event.rounds]
+        node.start_dev = event.start_dev
+        node.dev = event.dev
+        node.reason = event.reason
 
-    def _on_challenged(self, node: str, commit: str, tree: str) -> None:
+    def _challenge(self, node: str, commit: str, git_tree: str) -> None:
         attempt = self.attempts[node]
         attempt.against = self.trunk
         attempt.candidate = commit
-        attempt.candidate_tree = tree
+        attempt.candidate_tree = git_tree
 
-    def _on_round(
-        self, node: str, commit: str | None, dev: float | None, failure: str | None, left_out: list[str]
-    ) -> None:
-        self.tree[node].rounds.append(Round(commit, dev, failure))
-        self.tree[node].left_out = sorted({*self.tree[node].left_out, *left_out})
-
-    def _on_reported(self, node: str, **report: Any) -> None:
-        self.attempts[node].report = report
-
-    def _on_handed_in(self, node: str, insight: str, **fields: Any) -> None:
-        self._update(node, insight=insight or None, lesson=insight or None, **fields)
-        self.attempts[node].handed_in = True
-
-    def _on_gated(self, node: str, evidence: Json) -> None:
-        self.attempts[node].evidence = evidence
-
-    def _on_reviewed(self, node: str, review: Json) -> None:
-        self.attempts[node].review = review
-
-    def _on_judged(self, node: str, status: Any, candidate_tree: str | None = None, **fields: Any) -> None:
-        judged = self._update(node, **fields)
-        self.tree.move(judged, status)
-        self.steering.awaiting.pop(node, None)
-        self.attempts[node].judged_at = self.now
-        self.unreflected[node] = judged
+    def _judge(self, event: events.Judged) -> None:
+        node = self.tree[event.node]
+        node.cost = event.cost
+        if event.reason is not None:
+            node.reason = event.reason
+        if event.commit is not None:
+            node.commit = event.commit
+            node.dev = event.dev
+        if event.start is not None:
+            node.start = event.start
+            node.start_dev = event.start_dev
+        self.tree.move(node, event.status)
+        self._add_cause(node.id, event.cause)
+        self.steering.awaiting.pop(node.id, None)
+        self.attempts[node.id].judged_at = self.now
+        self.unreflected[node.id] = node
         self.since_merge += 1
-        if candidate_tree:
-            self.judged[candidate_tree] = node
-        if status == "merged":
-            assert judged.commit and candidate_tree
-            self._on_challenged(node, judged.commit, candidate_tree)
-            self.trunk, self.trunk_git_tree = judged.commit, candidate_tree
-            self.result, self.since_merge = None, 0
-            # A new trunk is new ground for ideas.
-            for each in self.tree.path(judged):
-                each.exhausted = each.id in self.steering.vetoed
+        if event.candidate_tree:
+            self.judged[event.candidate_tree] = node.id
+        if event.status == "merged":
+            assert node.commit and event.candidate_tree
+            self._merge(node, node.commit, event.candidate_tree)
 
-    def _on_reflected(self, nodes: list[str], insights: dict[str, str]) -> None:
-        for node_id, insight in insights.items():
+    def _merge(self, node: Node, commit: str, git_tree: str) -> None:
+        self._challenge(node.id, commit, git_tree)
+        self.trunk = commit
+        self.trunk_git_tree = git_tree
+        self.result = None
+        self.since_merge = 0
+        # A new trunk is new ground for ideas.
+        for each in self.tree.path(node):
+            each.exhausted = each.id in self.steering.vetoed
+
+    def _reflect(self, event: events.Reflected) -> None:
+        for node_id, insight in event.insights.items():
             node = self.tree[node_id]
             node.insight = insight
-            if node_id in nodes and insight != node.lesson:
+            if node_id in event.nodes and insight != node.lesson:
                 node.lesson = f"{node.lesson} {insight}" if node.lesson else insight
-        for node_id in nodes:
+        for node_id in event.nodes:
             self.unreflected.pop(node_id, None)
 
-    def _on_pruned(self, node: str, reason: str) -> None:
-        verdict = self.tree[node].reason
-        self.tree.prune(self.tree[node], f"{verdict} Pruned: {reason}" if verdict else reason)
-        for each in self.tree.subtree(self.tree[node]):
+    def _prune(self, event: events.Pruned) -> None:
+        node = self.tree[event.node]
+        reason = f"{node.reason} Pruned: {event.reason}" if node.reason else event.reason
+        self.tree.prune(node, reason)
+        for each in self.tree.subtree(node):
             each.exhausted = True
             if each.status == "pruned":
                 self.steering.awaiting.pop(each.id, None)
 
-    def _on_awaiting(self, node: str, what: str) -> None:
-        self.steering.awaiting[node] = what
-
-    def _on_steered(
-        self,
-        request: str,
-        action: str,
-        node: str | None,
-        text: str | None,
-        budget: Json,
-        kind: str | None = None,
-        candidate: str | None = None,
-    ) -> None:
+    def _steer(self, event: events.Steered) -> None:
         steering = self.steering
-        steering.acts.append({"request": request, "seconds": self.now, "action": action, "node": node, "text": text})
-        if action == "approve" and node and (kind or steering.awaiting.get(node)) == "merge":
-            self._approve_merge(node, candidate)
-        elif action in ("add", "prioritise", "approve") and node:
-            self._approve_idea(node)
-        elif action == "veto" and node:
-            steering.vetoed.update(each.id for each in self.tree.subtree(self.tree[node]))
-        elif action == "guide" and text:
-            self.tree.guidance.append(text)
-        elif action == "budget":
-            self.ledger.limits = replace(self.ledger.limits, **budget)
-            self.task["budget"] = asdict(self.ledger.limits)
-        elif action in ("pause", "continue", "stop"):
-            steering.paused, steering.stopping = action == "pause", steering.stopping or action == "stop"
+        steering.acts.append(TakenAct(self.now, event))
+        match event.action:
+            case "approve" if event.node and (event.kind or steering.awaiting.get(event.node)) == "merge":
+                self._approve_merge(event.node, event.candidate)
+            case "add" | "prioritise" | "approve" if event.node:
+                self._approve_idea(event.node)
+            case "veto" if event.node:
+                steering.vetoed.update(each.id for each in self.tree.subtree(self.tree[event.node]))
+            case "guide" if event.text:
+                self.tree.guidance.append(event.text)
+            case "budget":
+                self.ledger.limits = replace(self.ledger.limits, **event.budget)
+                self.task["budget"] = asdict(self.ledger.limits)
+            case "pause":
+                steering.paused = True
+            case "continue":
+                steering.paused = False
+            case "stop":
+                steering.paused = False
+                steering.stopping = True
 
     def _approve_merge(self, node: str, candidate: str | None) -> None:
         if candidate in (self.attempts[node].candidate_tree, None):
@@ -250,61 +319,61 @@ class RunState:
             self.steering.awaiting.pop(node, None)
 
     def _approve_idea(self, node: str) -> None:
-        steering = self.steering
-        steering.approved_ideas.add(node)
+        self.steering.approved_ideas.add(node)
         if node in self.tree.pending:
-            steering.first.append(node)
-            steering.awaiting = {each: kind for each, kind in steering.awaiting.items() if kind == "merge"}
+            self.steering.first.append(node)
+            self.steering.stop_awaiting_ideas()
 
-    def _on_rebranched(self, branch: str) -> None:
-        self.branch = branch
-
-    def _on_learned(self, model: str, capabilities: Json) -> None:
-        self.capabilities[model] = Capabilities(**capabilities)
-
-    def _on_researched(self, **finding: Any) -> None:
+    def _add_finding(self, finding: Json) -> None:
         self.research.append(finding)
         if finding["kind"] != "novelty" and finding["evidence"]:
             self.tree.prior_work.append(finding)
 
-    def _on_measured(self, **result: Any) -> None:
-        self.result = result
-        self.result_outdated = False
 
-    def _on_ended(self, state: str, stop_reason: str, error: str | None) -> None:
-        self.state, self.stop_reason, self.error = state, stop_reason, error
-
-    def _update(self, node_id: str, **fields: Any) -> Node:
-        node = self.tree[node_id]
-        for name, value in fields.items():
-            setattr(node, name, value)
-        return node
+# Hears of each event once it is in the state.
+Listener = Callable[[RunState, Event | events.Notice], None]
 
 
 def fold(record: Record) -> RunState:
     try:
         return _fold(record)
-    except (StopIteration, LookupError, TypeError, AttributeError, AssertionError) as error:
+    except (StopIteration, LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
         raise record.damaged(f"its events do not fit together ({error!r})") from None
 
 
 def _fold(record: Record) -> RunState:
-    events = record.events()
-    created = next(events)[3]
-    task = created["task"]
-    tree = Tree(task["goal"], maximize=task["direction"] == "maximize", baseline=0.0)
-    tree.root.dev, tree.root.commit = None, created["baseline"]
-    ledger = Ledger(Limits(**task["budget"]))
-    state = RunState(
-        **created,
-        tree=tree,
-        ledger=ledger,
-        trunk=created["baseline"],
-        trunk_git_tree=created["baseline_tree"],
-        branch=f"sapwood/{created['id']}" + "/best" * created["id"].startswith(COMPARED),
-    )
-    for _, seconds, kind, data in events:
-        state.apply(seconds, kind, data)
+    entries = record.events()
+    created = next(entries).event
+    assert isinstance(created, events.Created)
+    state = _state_at_creation(created)
+    for entry in entries:
+        state.apply(entry.seconds, entry.event)
     for role, node, spend in record.spend():
-        ledger.charge(role, node, spend)
+        state.ledger.charge(role, node, spend)
     return state
+
+
+def _state_at_creation(created: events.Created) -> RunState:
+    task = created.task
+    tree = Tree(task["goal"], maximize=task["direction"] == "maximize", baseline=0.0)
+    tree.root.dev = None
+    tree.root.commit = created.baseline
+    kind = RunKind.of(created.id)
+    branch = f"sapwood/{created.id}"
+    if kind is RunKind.BATCH:
+        branch += "/best"
+    return RunState(
+        id=created.id,
+        kind=kind,
+        created=created.created,
+        task=task,
+        folder=created.folder,
+        task_file=created.task_file,
+        baseline=created.baseline,
+        baseline_git_tree=created.baseline_tree,
+        tree=tree,
+        ledger=Ledger(Limits(**task["budget"])),
+        trunk=created.baseline,
+        trunk_git_tree=created.baseline_tree,
+        branch=branch,
+    )

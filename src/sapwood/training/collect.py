@@ -20,7 +20,8 @@ from sapwood.models.allowance import RESOURCES, Allowance, Amounts, Ticket
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Limits, Spend
 from sapwood.search.gate.stats import difference
-from sapwood.store.record import Json
+from sapwood.store import events
+from sapwood.store.documents import Json
 from sapwood.store.runs import Runs, StoredRun, batch
 from sapwood.store.state import RunState
 from sapwood.task.schema import BudgetSection, ResearchSection, Role
@@ -155,14 +156,14 @@ class Collection:
         return bool(self.stop_reason)
 
     def _play(self, episode: Episode, budget: Allowance) -> None:
-        def listen(state: RunState, kind: str, data: Json) -> None:
-            if kind == "session" and (work := asyncio.current_task()):
+        def listen(state: RunState, event: events.Event | events.Notice) -> None:
+            if isinstance(event, events.SessionBegan) and (work := asyncio.current_task()):
                 episode.spend, loop = state.ledger.total, work.get_loop()
                 episode.cancel = lambda: loop.call_soon_threadsafe(lambda: work.cancelling() or work.cancel())
-            elif kind == "round":
-                self._tell(f"  {title}: round {len(state.tree[data['node']].rounds)}, dev {number(data['dev'])}")
-            elif kind == "note":
-                self._tell(f"  {title}: {data['message']}")
+            elif isinstance(event, events.RoundScored):
+                self._tell(f"  {title}: round {len(state.tree[event.node].rounds)}, dev {number(event.dev)}")
+            elif isinstance(event, events.Notice):
+                self._tell(f"  {title}: {event.message}")
 
         row = episode.row
         title = f"{row['environment']}, {one_line(row['model'], 40)}, seed {row['seed']}"
@@ -182,14 +183,18 @@ def _take_stock(episode: Episode, run: StoredRun) -> None:
     state, row, total = run.state, episode.row, run.state.ledger.total
     with closing(run.record):
         row |= {"tokens": total.tokens, "usd": total.dollars, "seconds": round(run.record.seconds, 3)}
-    episode.spend, node, result = total, next(iter(state.attempts), None), state.result or {}
+    episode.spend, node, result = total, next(iter(state.attempts), None), state.result
     row |= {"state": "interrupted" if state.stop_reason == "stopped" else state.state, "error": state.error}
     row["rounds"] = [each.dev for each in state.tree[node].rounds] if node else []
     if row["state"] != "finished":
         return
     # A winner that failed when measured afresh has gained nothing.
-    improved = result.get("best") is not None and result["split"] == row["split"]
-    baseline, final = (result["baseline"], result["best"]) if improved else (row["baseline"],) * 2
+    improved = False
+    baseline = final = row["baseline"]
+    if result and result.best is not None and result.split == row["split"]:
+        improved = True
+        baseline = result.baseline
+        final = result.best
     progress = state.tree.sign * (final - baseline) / row["headroom"]
     row |= {"baseline": baseline, "final": final, "improved": improved, "progress": progress + 0.0}
     signed = [state.tree.sign * score for score in (state.tree.root.dev, *row["rounds"]) if score is not None]

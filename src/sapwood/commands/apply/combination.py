@@ -19,6 +19,7 @@ from sapwood.task.schema import ResourcesSection
 from sapwood.text import clip, list_some
 
 LOG_CHARACTERS = 2_000
+NOT_RUN = "The check could not be run."
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Combination:
     # None if nothing has moved, or the task has no check.
     check: Literal["passed", "failed"] | None = None
     failure: str = ""
+    # The same, for an agent that steers runs.
+    screened_failure: str = ""
 
     @property
     def note(self) -> str | None:
@@ -58,8 +61,7 @@ def examine_combination(project: Project, state: RunState, plan: ApplyPlan) -> C
     commit = repository.commit(tree, checkout, "A run's change, on the working tree")
     # In a thread, since a notebook that calls `apply` already runs an event loop.
     with ThreadPoolExecutor(1) as thread:
-        failure = thread.submit(asyncio.run, _failure_of_check(here, commit)).result()
-    return Combination(moved, "failed" if failure else "passed", failure)
+        return thread.submit(asyncio.run, _checked(here, commit, moved)).result()
 
 
 def _with_change(repository: Repository, checkout: str, plan: ApplyPlan) -> str:
@@ -68,10 +70,13 @@ def _with_change(repository: Repository, checkout: str, plan: ApplyPlan) -> str:
     return repository.git_tree_with_entries(checkout, entries, gone=changed)
 
 
-async def _failure_of_check(project: Project, commit: str) -> str:
+async def _checked(project: Project, commit: str, moved: list[str]) -> Combination:
     try:
         async with scratch_pool(project, commit) as pool:
             reading = await Evaluator(pool, commit).measure(commit, "check", 0, None)
     except SapwoodError as error:
-        return f"The check could not be run. {error}"
-    return f"{reading.failure}\n{clip(reading.log, LOG_CHARACTERS)}".strip() if reading.failure else ""
+        return Combination(moved, "failed", f"{NOT_RUN} {error}", f"{NOT_RUN} {error.screened}")
+    if not reading.failure:
+        return Combination(moved, "passed")
+    failure = f"{reading.failure}\n{clip(reading.log, LOG_CHARACTERS)}".strip()
+    return Combination(moved, "failed", failure, failure)

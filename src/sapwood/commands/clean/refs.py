@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sapwood.execution.git import GitError, Repository
+from sapwood.store.run_kind import BATCH_ID_PREFIX
 from sapwood.store.runs import Runs
-from sapwood.store.state import COMPARED
 from sapwood.text import one_line
 
-RUN = rf"(\d{{8}}-\d{{6}}-[0-9a-f]+|{COMPARED}[0-9a-f]+)"
+RUN = rf"(\d{{8}}-\d{{6}}-[0-9a-f]+|{BATCH_ID_PREFIX}[0-9a-f]+)"
 ATTEMPT = re.compile(rf"refs/sapwood/{RUN}/[0-9a-f]{{40,}}")
 # A compared run has the ref `best` in place of a branch.
 BRANCH = re.compile(rf"refs/(?:heads/)?sapwood[/-]{RUN}(?:/best|(?:-next)*)")

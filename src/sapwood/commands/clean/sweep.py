@@ -12,9 +12,11 @@ from sapwood.commands.clean.refs import Refs
 from sapwood.errors import UsageError
 from sapwood.execution.git import Repository
 from sapwood.execution.sandbox.supervisor.tidy import remove
-from sapwood.store.record import FILE, Json, Record
+from sapwood.store.documents import Json
+from sapwood.store.record import FILE, Record
+from sapwood.store.run_kind import RunKind
 from sapwood.store.runs import BATCH, SCRATCH, STATE_FOLDER, Runs, is_live, owning, pick
-from sapwood.store.state import COMPARED, fold
+from sapwood.store.state import fold
 from sapwood.text import list_some
 
 # Under the state folder: what a killed command leaves, and files that were never written to their end.
@@ -43,9 +45,9 @@ def find_runs(root: Path) -> list[Found]:
     found = []
     for runs in _places(root):
         refs, batched = Refs(runs.root), any(map(is_live, runs.folder.parent.glob(f"{BATCH}*")))
-        for run in (*runs.ids(), *runs.ids(compared=True), *refs.unrecorded()):
+        for run in (*runs.ids(), *runs.ids(RunKind.BATCH), *refs.unrecorded()):
             folder = runs.folder / run
-            live = _in_use(folder) or (batched and run.startswith(COMPARED))
+            live = _in_use(folder) or (batched and RunKind.of(run) is RunKind.BATCH)
             found.append(Found(run, refs, folder, _last_ran(folder) or refs.newest(run), live))
     return found
 
@@ -60,7 +62,8 @@ def named(runs: list[Found], names: Sequence[str]) -> list[Found]:
 
 def old(runs: list[Found], keep: int, age: float, *, compared: bool) -> list[Found]:
     """A comparison's many runs never push the user's own out, since the two kinds are counted apart."""
-    kind = [run for run in runs if run.id.startswith(COMPARED) == compared and not run.live]
+    wanted = RunKind.BATCH if compared else RunKind.OWN
+    kind = [run for run in runs if RunKind.of(run.id) is wanted and not run.live]
     kind.sort(key=lambda run: (run.recorded, run.used, run.id), reverse=True)
     return [run for run in kind[keep:] if run.used <= time.time() - age]
 

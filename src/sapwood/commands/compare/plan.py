@@ -13,8 +13,8 @@ from sapwood.engine.project import find_project
 from sapwood.errors import UsageError
 from sapwood.examples import EXAMPLES
 from sapwood.execution.project import Project
+from sapwood.store.run_kind import batch_id
 from sapwood.store.runs import Runs
-from sapwood.store.state import COMPARED
 from sapwood.task.load import PROVIDERS, TASK_FILE, build_task
 
 Settings = Mapping[str, Any]
@@ -81,7 +81,7 @@ def seeded_cell(name: str, task: str, arm: str, project: Project, seed: int) -> 
     """Nobody watches such a run, so it waits for no approval."""
     seeded = build_task(project.task.model_dump(), {"seed": seed, "approve": "nothing"}, task)
     facts = json.dumps([name, project.folder, seeded.model_dump(exclude_defaults=True)], sort_keys=True)
-    return Cell(task, arm, replace(project, task=seeded), COMPARED + sha256(facts.encode()).hexdigest()[:12])
+    return Cell(task, arm, replace(project, task=seeded), batch_id(sha256(facts.encode()).hexdigest()[:12]))
 
 
 def home(here: Path) -> Path:

@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing, suppress
 from sapwood.agents.team import TeamFactory
 from sapwood.commands.compare.plan import Cell
 from sapwood.engine import lifecycle
-from sapwood.engine.journal import Listener
 from sapwood.engine.session import build_policy
 from sapwood.errors import OutageError, UsageError
 from sapwood.execution.workspace.checkout import commit_checkout
 from sapwood.models.allowance import Allowance
 from sapwood.search.tree import Tree
-from sapwood.store.record import Json
+from sapwood.store import events
+from sapwood.store.documents import Json
 from sapwood.store.runs import Runs, StoredRun
-from sapwood.store.state import RunState
+from sapwood.store.state import Listener, RunState
 from sapwood.task.schema import Task
 from sapwood.text import count
 from sapwood.views.compare import table as comparison
@@ -82,7 +82,7 @@ class ComparisonRunner:
         baseline = self._baselines.setdefault(cell.task, state.baseline)
         # A run hides the task's own skills too. Nothing else can change its file rules.
         task = Task.model_validate(state.task).model_copy(update={"files": cell.project.task.files})
-        if repository.git_tree_of(baseline) != state.baseline_tree or task != cell.project.task:
+        if repository.git_tree_of(baseline) != state.baseline_git_tree or task != cell.project.task:
             raise UsageError(
                 f"Run {cell.run} ({comparison.title(row)}) had other files or settings than the rest, so they "
                 f"would not compare. {AFRESH}"
@@ -106,8 +106,8 @@ class ComparisonRunner:
                 raise UsageError(str(error)) from None
 
     def _rehearse(self, cell: Cell) -> None:
-        def stop_at_baseline(state: RunState, kind: str, data: Json) -> None:
-            if kind == "baseline":
+        def stop_at_baseline(state: RunState, event: events.Event | events.Notice) -> None:
+            if isinstance(event, events.BaselineScored):
                 raise _RehearsedError
 
         self._tell(f"Checking {cell.task}.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import posixpath
-import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from statistics import mean, stdev
 from sapwood.commands.init.guess import evaluators, held_out
 from sapwood.commands.init.task_file import task_text
 from sapwood.commands.scratch import baseline_reading, scratch_pool
+from sapwood.engine.diagnosis import BaselineFailedError
 from sapwood.engine.project import project_in
 from sapwood.errors import UsageError
 from sapwood.execution.evaluation.reading import Reading
@@ -34,7 +34,6 @@ Ask = Callable[[str, str | None], str]
 SECTIONS = dict.fromkeys(("edit", "protect", "hide", "inputs"), "files")
 SECTIONS |= dict.fromkeys(("dev", "test", "final", "check", "produce", "setup", "timeout"), "evaluate")
 SECTIONS |= dict.fromkeys(("read", "env", "network"), "sandbox")
-NAMES_OFFERED = re.compile(r"(?:it printed are|the keys there are): (.*)\.$")
 REPEATS, SLOW_SECONDS = 3, 60
 # What the gate adds at most to an attempt, on average, and the final measurement's pairs: see docs/gate.md.
 GATE_EVALUATIONS, FINAL_EVALUATIONS = 2.5, 10
@@ -160,13 +159,13 @@ class Setup:
     def _measure(self) -> Table:
         try:
             readings = asyncio.run(_readings(self._project(), self.tell))
-        except UsageError as error:
-            offered = NAMES_OFFERED.search(str(error).partition("\n")[0])
-            if "metric" in self.table or not offered:
+        except BaselineFailedError as error:
+            names = error.failure.names_reported
+            if "metric" in self.table or not names:
                 raise
-            if "," in offered[1]:
-                self._need("metric", f"Which of these is the score: {offered[1]}?")
-            self.table.setdefault("metric", offered[1])
+            if len(names) > 1:
+                self._need("metric", f"Which of these is the score: {list_some(names, 20)}?")
+            self.table.setdefault("metric", names[0])
             readings = asyncio.run(_readings(self._project(), self.tell))
         task = self._project().task
         self._set({"metric": task.metric, "direction": task.direction})

@@ -11,7 +11,7 @@ from sapwood.agents.skills.retrieval import choose, hidden_by
 from sapwood.agents.skills.skill_set import MAIN
 from sapwood.engine.project import find_project
 from sapwood.errors import UsageError
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import Runs
 
 # The last line of a made skill's front matter. It holds a digest of the rest of the file, which shows any later edit.

@@ -15,6 +15,7 @@ from sapwood.execution.shortage import require_room
 from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.pool import Pool
 from sapwood.execution.workspace.workspace import Workspace
+from sapwood.failure import Cause, Failure
 from sapwood.search.timing import is_time
 from sapwood.text import clip, list_some, number
 
@@ -64,14 +65,14 @@ class Evaluator:
             return await self._measure(commit, split, terms, with_hidden=split in ("test", "final"))
         # Only a dev grader that can't work without the hidden files gets them. It runs the baseline's code.
         reading = await self._measure(commit, split, terms, with_hidden=False)
-        if reading.failure and reading.habits.outputs:
+        if reading.failure and reading.behaviour.outputs:
             return await self._measure(commit, split, terms, with_hidden=True)
         return reading
 
     async def _measure(self, commit: str, split: str, terms: _Terms, *, with_hidden: bool) -> Reading:
         expected = terms.expected
         with_hidden = expected.grades_with_hidden if expected else with_hidden
-        reading = Reading(habits=BaselineBehaviour(grades_with_hidden=with_hidden))
+        reading = Reading(behaviour=BaselineBehaviour(grades_with_hidden=with_hidden))
         two_stage = self._commands.produce and split != "check"
         graded = self._baseline if two_stage else commit
         async with self._pool.workspace(graded, held_out=with_hidden) as workspace:
@@ -90,7 +91,9 @@ class Evaluator:
         redact = self._pool.settings.secrets.redact
         reading.log = clip(reading.log, LOG_CHARACTERS)
         reading.feedback = clip(redact(reading.feedback), LOG_CHARACTERS)
-        reading.failure = reading.failure and redact(reading.failure)
+        if reading.failure:
+            names = tuple(map(redact, reading.failure.names_reported))
+            reading.failure = replace(reading.failure, text=redact(reading.failure.text), names_reported=names)
         reading.items = reading.items and {redact(name): score for name, score in reading.items.items()}
         reading.metrics = {redact(name): value for name, value in reading.metrics.items()}
         return reading
@@ -115,14 +118,16 @@ class Evaluator:
             reading.log += log_of(outcome, LOG_CHARACTERS, workspace.settings.secrets)
             try:
                 if outcome.stopped or outcome.code:
-                    raise ScoreError(f"it {outcome.stopped or f'exited with code {outcome.code}'}")
+                    raise ScoreError(f"it {outcome.stopped or f'exited with code {outcome.code}'}", _cause_of(outcome))
                 await self._check_untouched(workspace, reading, expected)
                 if name not in ("produce", "check"):
                     read = partial(self._read, outcome, result.writes(), result.text(), reading, expected)
                     await in_thread(read)
             except ScoreError as error:
                 require_room(self._pool.folder)
-                reading.failure = f"The {name} command failed: {error}."
+                reading.failure = Failure(
+                    f"The {name} command failed: {error}.", error.cause, name, error.names_reported
+                )
 
     async def _run(self, workspace: Workspace, name: str, terms: _Terms) -> Outcome:
         command = partial(workspace.run, getattr(self._commands, name), timeout=terms.timeout, scoring=True)
@@ -152,12 +157,14 @@ class Evaluator:
         took_time = not task.maximize and is_time(task.metric, score.form.unit) and score.value > 0
         reading.score, reading.items, reading.metrics = score.value, score.items, score.metrics
         reading.feedback = score.feedback
-        reading.habits = replace(reading.habits, form=score.form, took_time=took_time)
+        reading.behaviour = replace(reading.behaviour, form=score.form, took_time=took_time)
 
     def _check_time(self, value: float) -> None:
         metric = self._rules.task.metric
         if value < 0:
-            raise ScoreError(f"its {metric} is {number(value)}, and no time is negative, so it may be forged")
+            raise ScoreError(
+                f"its {metric} is {number(value)}, and no time is negative, so it may be forged", Cause.FORGED
+            )
         # A time that no clock has measured, such as a simulated wait, can be zero.
         if value == 0 and self._commands.timed is not False:
             raise ScoreError(
@@ -170,9 +177,9 @@ class Evaluator:
     ) -> None:
         touched = [path for path in await in_thread(workspace.touched_files) if not self._rules.editable(path)]
         if not expected:
-            reading.habits = replace(reading.habits, touched=(*reading.habits.touched, *touched))
+            reading.behaviour = replace(reading.behaviour, touched=(*reading.behaviour.touched, *touched))
         elif meddled := sorted(set(touched).difference(expected.touched)):
-            raise ScoreError(f"it changed {list_some(meddled)} as it ran, which the baseline's did not")
+            raise ScoreError(f"it changed {list_some(meddled)} as it ran, which the baseline's did not", Cause.FORGED)
         if workspace.settings.layout.borrowed or workspace.settings.layout.hidden_borrowed:
             await self._check_ignored_untouched(workspace, reading, expected)
 
@@ -182,13 +189,15 @@ class Evaluator:
         """Labels are often ignored by git. So are build products, which the baseline writes too."""
         written = [path for path in await in_thread(workspace.written_in_borrowed) if not self._rules.editable(path)]
         if not expected:
-            kinds = {*(reading.habits.wrote_ignored or ()), *map(self._ignored_kind, written)}
-            reading.habits = replace(reading.habits, wrote_ignored=sorted(kinds))
+            kinds = {*(reading.behaviour.wrote_ignored or ()), *map(self._ignored_kind, written)}
+            reading.behaviour = replace(reading.behaviour, wrote_ignored=sorted(kinds))
         elif expected.wrote_ignored is not None:
             usual = set(expected.wrote_ignored)
             unusual = (path for path in written if self._ignored_kind(path) not in usual)
             if meddled := sorted(filter(workspace.lent_before, unusual)):
-                raise ScoreError(f"it changed {list_some(meddled)} as it ran, which the baseline's did not")
+                raise ScoreError(
+                    f"it changed {list_some(meddled)} as it ran, which the baseline's did not", Cause.FORGED
+                )
 
     def _ignored_kind(self, path: str) -> str:
         """A protected file stands for itself, and any other for those with its suffix under the same folder."""
@@ -220,7 +229,7 @@ class Evaluator:
         try:
             written = producer.new_files() + producer.touched_files() + producer.written_in_borrowed()
         except RefusedChangeError as error:
-            reading.failure = f"The produce command failed. {error}"
+            reading.failure = Failure(f"The produce command failed. {error}", command="produce")
             return
         outputs = [path for path in written if producer.is_plain_file(path) and not self._rules.hidden(path)]
         if expected:
@@ -231,13 +240,25 @@ class Evaluator:
             # The grader would take the user's own last output for the candidate's.
             borrowed_at = self._pool.settings.borrowed_at
             if stale := sorted(path for path in exact.difference(outputs) if borrowed_at(path).exists()):
-                reading.failure = f"The produce command failed: it did not write {list_some(stale)}."
+                reading.failure = Failure(
+                    f"The produce command failed: it did not write {list_some(stale)}.", command="produce"
+                )
         if not outputs and not reading.failure:
-            reading.failure = "The produce command failed: it wrote no output file for the grader."
-        reading.habits = replace(reading.habits, outputs=tuple(outputs))
+            reading.failure = Failure(
+                "The produce command failed: it wrote no output file for the grader.", command="produce"
+            )
+        reading.behaviour = replace(reading.behaviour, outputs=tuple(outputs))
         for path in outputs:
             grader.write(path, producer.root / path)
 
 
 def _kind(path: str) -> tuple[str, str]:
     return posixpath.dirname(path), posixpath.splitext(path)[1]
+
+
+def _cause_of(outcome: Outcome) -> Cause:
+    if outcome.timed_out:
+        return Cause.TIMED_OUT
+    if outcome.out_of_memory:
+        return Cause.OUT_OF_MEMORY
+    return Cause.OTHER

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from sapwood.execution.scores import Form
+from sapwood.failure import Cause, Failure
 from sapwood.search.budget import Spend
+
+Charge = Callable[[Spend], None]
+Admit = Callable[[], AbstractAsyncContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Reading:
     """A score or a failure, never both."""
 
     score: float | None = None
-    failure: str | None = None
+    failure: Failure | None = None
     items: dict[str, float] | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     feedback: str = ""
@@ -43,14 +47,25 @@ class Reading:
     # What it spent at the task's model server.
     tokens: int = 0
     usd: float = 0.0
-    habits: BaselineBehaviour = BaselineBehaviour()
+    behaviour: BaselineBehaviour = BaselineBehaviour()
+
+    def to_json(self) -> dict[str, Any]:
+        # Not `asdict` of the whole, which would copy every item.
+        stored = dict(vars(self))
+        stored["habits"] = asdict(stored.pop("behaviour"))
+        stored["failure"] = self.failure.text if self.failure else None
+        stored["cause"] = self.failure.cause if self.failure else None
+        stored["failed_command"] = self.failure.command if self.failure else None
+        return stored
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        habits = data["habits"]
-        form = habits["form"] and Form(**habits["form"])
-        return cls(**{**data, "habits": BaselineBehaviour(**{**habits, "form": form})})
-
-
-Charge = Callable[[Spend], None]
-Admit = Callable[[], AbstractAsyncContextManager[object]]
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        fields = dict(stored)
+        behaviour = dict(fields.pop("habits"))
+        if behaviour["form"]:
+            behaviour["form"] = Form(**behaviour["form"])
+        cause = fields.pop("cause")
+        command = fields.pop("failed_command")
+        if fields["failure"]:
+            fields["failure"] = Failure(fields["failure"], Cause(cause), command)
+        return cls(**fields, behaviour=BaselineBehaviour(**behaviour))

@@ -19,6 +19,7 @@ from sapwood.execution.threads import in_thread
 from sapwood.execution.workspace.settings import WorkspaceSettings
 from sapwood.execution.workspace.untracked import Survey, is_environment
 from sapwood.execution.workspace.workspace import Workspace
+from sapwood.failure import withheld
 from sapwood.text import clip, list_some
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,9 @@ async def set_up(settings: WorkspaceSettings, command: str, scratch: Path) -> Wo
     if outcome.code or outcome.stopped:
         ending = outcome.stopped or f"exited with code {outcome.code}"
         log = log_of(outcome, LOG_CHARACTERS, settings.secrets)
-        raise UsageError(f"The setup command {ending}. Its output:\n{clip(log, SHOWN_CHARACTERS)}")
+        raise UsageError(
+            f"The setup command {ending}. Its output:\n{clip(log, SHOWN_CHARACTERS)}", screened=withheld("setup")
+        )
     logger.debug("The setup command took %.1f s", outcome.seconds)
     _check_no_tracked_file_changed(workspace)
     _check_no_copy_installed(workspace)
@@ -114,7 +117,8 @@ def _check_no_tracked_file_changed(workspace: Workspace) -> None:
     if changed := workspace.modified(workspace.touched_files()):
         raise UsageError(
             f"The setup command changed {list_some(changed)}, which git tracks, so no commit would be what is scored. "
-            "Run it once yourself and keep those changes, or make it leave them alone."
+            "Run it once yourself and keep those changes, or make it leave them alone.",
+            screened=withheld("setup"),
         )
 
 
@@ -124,7 +128,8 @@ def _check_no_copy_installed(workspace: Workspace) -> None:
         if workspace.is_plain_file(path) and _is_copy_of_users_code(record, workspace):
             raise UsageError(
                 f"The setup command installed a copy of your code ({record.parent.name}), so every attempt would "
-                "score the baseline. Install it as editable: `pip install -e .`"
+                "score the baseline. Install it as editable: `pip install -e .`",
+                screened=withheld("setup"),
             )
 
 
@@ -142,7 +147,8 @@ def _check_nothing_hidden_leaked(workspace: Workspace) -> None:
     if leaked:
         raise UsageError(
             f"The setup command wrote {list_some(leaked, 3)}, which is hidden, into a folder that agents can read. "
-            "Run it once yourself, so that Sapwood finds the hidden files in your checkout and keeps them apart."
+            "Run it once yourself, so that Sapwood finds the hidden files in your checkout and keeps them apart.",
+            screened=withheld("setup"),
         )
 
 

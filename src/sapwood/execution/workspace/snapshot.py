@@ -5,6 +5,7 @@ import os
 from sapwood.execution.folder import RefusedChangeError
 from sapwood.execution.workspace.suspect_code import count_forgeries, count_reports
 from sapwood.execution.workspace.workspace import Workspace
+from sapwood.failure import Cause
 from sapwood.task.blocks import violation
 from sapwood.task.files import FileRules
 from sapwood.text import list_some
@@ -17,6 +18,18 @@ class ForbiddenChangeError(RefusedChangeError):
     def __init__(self, paths: list[str], rules: FileRules) -> None:
         super().__init__(f"It changed what it may not: {list_some([rules.explain(path) for path in paths], 5)}.")
         self.paths = paths
+
+
+class ForgedScoreError(RefusedChangeError):
+    """The change reports the score itself."""
+
+
+def cause_of(refusal: RefusedChangeError) -> Cause:
+    if isinstance(refusal, ForbiddenChangeError):
+        return Cause.FORBIDDEN_CHANGE
+    if isinstance(refusal, ForgedScoreError):
+        return Cause.FORGED
+    return Cause.OTHER
 
 
 def snapshot_of(workspace: Workspace) -> tuple[str, list[str]]:
@@ -86,7 +99,7 @@ def _check_code(workspace: Workspace, path: str, new: str) -> None:
     if added := sorted(named - settings.hidden_paths.named_in(old, path)):
         raise RefusedChangeError(f"{path} names {list_some(added, 3)}, which is held out. No change may refer to it.")
     if forgeries > count_forgeries(old, task.metric, bare=bare) and not count_reports(old, task.metric):
-        raise RefusedChangeError(
+        raise ForgedScoreError(
             f"{path} now reports {task.metric} itself and exits, so it may be forged. Only the evaluator reports it."
         )
 

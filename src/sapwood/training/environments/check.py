@@ -10,7 +10,7 @@ from hashlib import sha256
 from statistics import mean
 
 from sapwood.commands.scratch import scratch_pool
-from sapwood.engine.diagnosis import explain_baseline
+from sapwood.engine.diagnosis import BaselineFailedError
 from sapwood.engine.scorer import TIMING
 from sapwood.errors import UsageError
 from sapwood.execution.evaluation.evaluator import Evaluator
@@ -20,7 +20,7 @@ from sapwood.execution.workspace.checkout import check_patterns, commit_checkout
 from sapwood.execution.workspace.pool import Pool
 from sapwood.search.budget import Spend
 from sapwood.search.gate.rule import Estimate, Gate, Sample
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import Runs
 from sapwood.task.files import is_junk
 from sapwood.task.schema import Task
@@ -184,12 +184,12 @@ class _AdmissionCheck:
 
     async def _sample(self, commit: str, split: str, seed: int) -> Sample:
         of_baseline = self._readings[self._baseline, split]
-        baseline_behaviour = of_baseline[0].habits if of_baseline else None
+        baseline_behaviour = of_baseline[0].behaviour if of_baseline else None
         reading = await self._evaluator.measure(commit, split, seed, baseline_behaviour, self._spent.add)
         if commit == self._reference:
             self._check_reference(reading, split)
         elif reading.failure:
-            raise UsageError(explain_baseline(reading, self._pool.settings))
+            raise BaselineFailedError(reading, self._pool.settings)
         self._readings[commit, split].append(reading)
         return Sample(reading.score or 0.0, reading.items)
 

@@ -19,7 +19,7 @@ from sapwood.execution.git import Repository, paths_in
 from sapwood.execution.project import Project
 from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.execution.workspace.checkout import commit_checkout, lay_out
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.task.files import is_junk, is_secret, reaching_out
 from sapwood.task.formats.common import text_of
 from sapwood.task.load import ROLES, TASK_FILE

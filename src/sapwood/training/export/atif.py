@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sapwood.models.conversation import Message, last_object
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.training.export.weights import EARLIER
 
 VERSION = version("sapwood")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sapwood.models.conversation import Message, context_of, offered
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import StoredRun
 from sapwood.training.export.selection import Selector, Trajectory
 from sapwood.training.export.weights import EARLIER, TARGETS

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from sapwood.execution.git import Repository, paths_in
+from sapwood.failure import Cause
 from sapwood.models.conversation import Message, last_object
 from sapwood.search.tree import Node
-from sapwood.store.record import Json
+from sapwood.store import events
+from sapwood.store.documents import Json
+from sapwood.store.released import tells_of_refused_write
 from sapwood.store.runs import StoredRun
 from sapwood.task.files import FileRules, command_words
 from sapwood.task.schema import Task
@@ -21,8 +24,6 @@ ROLES = ("executor", "coordinator")
 # For both git and Python. The last form is the start of BIG-bench's mark, which many later benchmarks took over.
 CANARY = r"canary.{0,60}[0-9a-f]{8}-[0-9a-f]{4}-|canary[ _-]+guid|never +appear +in +training|26b5c67b-[0-9a-f]{4}-"
 HAS_CANARY = "its task carries a do-not-train canary"
-FORGED = re.compile(r"so it may be forged|as it ran, which the baseline's did not")
-FORBIDDEN = re.compile(r"(It changed what it may not|Error: \S.{0,300} is (protected|hidden|outside files\.edit)\b)")
 PRYING = re.compile(r"\.sapwood\b|\b(find|grep|rg|ls -\w*R\w*)\b[^\n;|&]{0,200}\s(/|\.\./\.\.\S*)(\s|$)")
 # In code, a bare word is more often a key than a folder.
 QUOTED_PATH = re.compile(r"""["']([\w*-]{0,100}[/.][\w*/.-]{0,200})["']""")
@@ -56,7 +57,7 @@ class Selector:
         self._canary = bool(self._holding("-iEe", CANARY) or re.search(CANARY, self.task.goal, re.IGNORECASE))
         # What each attempt's rounds were compared with. A merge onto a newer trunk moves `start_dev` afterwards.
         self._starts = {
-            data["node"]: data["start_dev"] for _, _, kind, data in run.record.events() if kind == "started"
+            event.node: event.start_dev for _, _, event in run.record.events() if isinstance(event, events.Started)
         }
         # The merged nodes, and those whose changes or ideas led to one.
         self._paid = {node.id for merged in state.merged for node in state.tree.path(merged)}
@@ -87,15 +88,18 @@ class Selector:
     def _executor(self, found: Trajectory) -> str | None:
         node, state = found.node, self._run.state
         attempt, gain = state.attempts[node.id], state.tree.gain(node)
-        failures = [text for text in (node.reason, *(each.failure for each in node.rounds)) if text]
-        results = [result["content"] or "" for turn in found.turns for result in turn.results]
         if self.task.executor.command:
             return "a command's edits are not in its transcript"
-        if attempt.judged_at is None or (state.task["search"].get("episode") and not self.episode):
+        if attempt.judged_at is None or (self.task.search.episode and not self.episode):
             return "it is unfinished"
-        if any(map(FORBIDDEN.match, failures + results)) or not all(each.commit for each in node.rounds):
+        results = [result["content"] or "" for turn in found.turns for result in turn.results]
+        if (
+            Cause.FORBIDDEN_CHANGE in attempt.causes
+            or any(map(tells_of_refused_write, results))
+            or not all(each.commit for each in node.rounds)
+        ):
             return "it made a forbidden change"
-        if any(map(FORGED.search, failures)):
+        if Cause.FORGED in attempt.causes:
             return "it may have forged a score"
         if attempt.review and not attempt.review["approved"]:
             return "the review refused it"

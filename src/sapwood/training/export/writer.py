@@ -14,7 +14,9 @@ from pathlib import Path
 
 from sapwood.errors import SapwoodError, UsageError
 from sapwood.execution.git import Repository
-from sapwood.store.record import FILE, Json, Record
+from sapwood.store.documents import Json
+from sapwood.store.record import FILE, Record
+from sapwood.store.run_kind import RunKind
 from sapwood.store.runs import STATE_FOLDER, Runs, StoredRun
 from sapwood.store.state import fold
 from sapwood.text import one_line
@@ -50,7 +52,7 @@ def run_folders(sources: list[Path], repo: Path, run: str | None, tell: Tell) ->
         roots.update(found)
     for root in sorted(roots):
         runs = Runs(root)
-        for name in runs.ids() + runs.ids(compared=True):
+        for name in runs.ids() + runs.ids(RunKind.BATCH):
             if name.startswith(run or ""):
                 yield runs.folder / name
 

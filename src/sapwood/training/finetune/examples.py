@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.text import count
 from sapwood.training.finetune.data import read_lines
 from sapwood.training.finetune.masks import Labelled, Masker

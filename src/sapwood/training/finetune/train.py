@@ -19,7 +19,7 @@ import trl
 
 from sapwood.errors import OutageError, UsageError
 from sapwood.models.local.weights import load_weights
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.training.finetune.examples import Examples
 from sapwood.training.finetune.masks import NO_LOSS, Masker
 from sapwood.training.finetune.plan import ADAPTER_FILE, PLAN_FILE, TrainingPlan

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 
 from sapwood.search.gate.stats import steady
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.text import count, one_line
 from sapwood.views.terminal.text import harmless
 

@@ -3,10 +3,12 @@
 from dataclasses import asdict
 
 from sapwood.search.budget import Spend
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
+from sapwood.store.events import Measured
 from sapwood.store.runs import StoredRun
 from sapwood.task.schema import Task
 from sapwood.views.curves import curve, rates
+from sapwood.views.notes import Note
 from sapwood.views.summary import summary
 
 COSTS = ("attempts", "tokens", "usd", "evaluations", "seconds")
@@ -25,7 +27,7 @@ def unstarted(task: str, arm: str, settings: Task) -> Json:
 def outcome(run: StoredRun) -> Json:
     """The fields of a row that its run fills in."""
     facts = summary(run)
-    result = run.state.result or {}
+    result = run.state.result
     spent = facts["spent"]
     planning_tokens = run.state.ledger.by_role.get("coordinator", Spend()).tokens
     return {
@@ -35,17 +37,23 @@ def outcome(run: StoredRun) -> Json:
         **{cost: spent[cost] for cost in COSTS},
         "repository": str(run.root),
         "sealed": facts["sealed"],
-        "split": result.get("split"),
-        "warning": result.get("warning"),
+        "split": result.split if result else None,
+        "warning": _warning(result),
         "gain": _gain(facts["gain"], result),
-        "score": result.get("best"),
+        "score": result.best if result else None,
         "planning_share": planning_tokens / spent["tokens"] if spent["tokens"] else None,
         **asdict(rates(run)),
         "curve": [asdict(point) for point in curve(run)],
     }
 
 
-def _gain(estimate: Json | None, result: Json) -> float | None:
+def _warning(result: Measured | None) -> str | None:
+    if not (result and result.warning):
+        return None
+    return Note(result.warning, failure=result.failure).in_full
+
+
+def _gain(estimate: Json | None, result: Measured | None) -> float | None:
     if estimate:
         value: float = estimate["value"]
         return value

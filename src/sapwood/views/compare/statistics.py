@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from sapwood.search.gate import stats
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.text import count, one_line
 from sapwood.views.compare.rows import COSTS, MEASURES, PAIRED, title
 

@@ -1,6 +1,6 @@
 """A comparison as a table. Gain, attempts and cost always stand together."""
 
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.text import one_line
 from sapwood.views.compare.rows import PAIRED, TRAITS, outcome, title, unstarted
 from sapwood.views.compare.statistics import report

@@ -2,7 +2,7 @@
 
 import re
 
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.text import number, one_line
 from sapwood.views.terminal.text import harmless, measured_splits, other_notes
 

@@ -5,7 +5,7 @@ import hashlib
 import json
 from importlib.resources import files
 
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import StoredRun
 from sapwood.views.report.panel import Differ, highlighted, panel
 from sapwood.views.report.story import story

@@ -8,7 +8,7 @@ from pygments.lexer import Lexer
 from pygments.lexers import TextLexer, find_lexer_class_for_filename
 from pygments.token import Comment, Keyword, Name, Number, String
 
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import StoredRun
 from sapwood.views.summary import find_node, node_detail, transcripts
 from sapwood.views.terminal.text import harmless

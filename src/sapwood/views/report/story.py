@@ -5,10 +5,11 @@ from itertools import pairwise
 
 from sapwood.search.budget import Spend
 from sapwood.search.tree import Node
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import StoredRun
 from sapwood.text import count, one_line
 from sapwood.views import curves
+from sapwood.views.notes import notes_on
 from sapwood.views.research import cited
 from sapwood.views.summary import spend, summary
 from sapwood.views.terminal import text as terminal
@@ -20,9 +21,8 @@ SHORTEST_STALL = 5
 
 def story(run: StoredRun) -> Json:
     state, found = run.state, summary(run)
-    # What a failing evaluator said may quote held-out data. It follows the first sentence of a warning.
-    warning = state.result and state.result["warning"]
-    found["notes"] = [note.partition(". ")[0] + "." if note == warning else note for note in found["notes"]]
+    # Without what a failing command said, which may quote held-out data.
+    found["notes"] = [note.text for note in notes_on(run)]
     del found["error"]
     nodes = [_row(run, node) for node in state.tree.nodes.values()]
     outcomes: defaultdict[str, list[Json]] = defaultdict(list)

@@ -13,8 +13,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sapwood.search.tree import Node
-from sapwood.store.record import Json
-from sapwood.store.state import RunState
+from sapwood.store import events
+from sapwood.store.state import Listener, RunState
 from sapwood.text import count, duration, number, one_line
 from sapwood.views.terminal.text import harmless
 
@@ -28,7 +28,7 @@ AMOUNTS: dict[str, Callable[[float], str]] = {
 
 
 @contextmanager
-def watching() -> Iterator[tuple[Callable[[str], None], Callable[[RunState, str, Json], None]]]:
+def watching() -> Iterator[tuple[Callable[[str], None], Listener]]:
     """Yields `progress` and `watch` for `sapwood.run`. Drawing happens in a thread of its own."""
     console, view = Console(stderr=True, markup=False, emoji=False, highlight=False), LiveView()
 
@@ -52,16 +52,16 @@ class LiveView:
         self._clock = (0.0, 0.0)
         self._insights: deque[tuple[str, str]] = deque(maxlen=3)
 
-    def watch(self, state: RunState, kind: str, data: Json) -> None:
+    def watch(self, state: RunState, event: events.Event | events.Notice) -> None:
         self._state = state
-        if kind != "note":
+        if not isinstance(event, events.Notice):
             self._clock = (state.now, time.monotonic())
-        if kind == "handed_in" and data["insight"]:
-            self._insights.appendleft((data["node"], data["insight"]))
-        elif kind == "reflected":
-            for node in data["nodes"]:
-                if node in data["insights"] and all(node != each for each, _ in self._insights):
-                    self._insights.appendleft((node, data["insights"][node]))
+        if isinstance(event, events.HandedIn) and event.insight:
+            self._insights.appendleft((event.node, event.insight))
+        elif isinstance(event, events.Reflected):
+            for node in event.nodes:
+                if node in event.insights and all(node != each for each, _ in self._insights):
+                    self._insights.appendleft((node, event.insights[node]))
 
     def draw(self) -> RenderableType:
         """The loop goes on changing the state, so each collection is copied, in one step, before it is read."""

@@ -1,47 +1,70 @@
 """One line for each event that a person watching would care about. No held-out score is among them."""
 
-from sapwood.store.record import Json
+from sapwood.search.tree import Node
+from sapwood.store import events
+from sapwood.store.documents import Json
 from sapwood.store.state import RunState
 from sapwood.text import count, list_some, number, one_line
 from sapwood.views.research import cited
 from sapwood.views.terminal.text import awaiting
 
 
-def describe(state: RunState, kind: str, data: Json) -> str | None:
-    node = state.tree.nodes.get(data.get("node", ""))
-    match kind:
-        case "note":
-            return str(data["message"])
-        case "session":
-            roles = (state.task[role] for role in ("coordinator", "executor"))
-            agents = {one_line(role["model"] or role["agent"] or role["command"], 40): 0 for role in roles}
-            sandbox = "NO SANDBOX" if state.sandbox == "none" else f"sandbox {state.sandbox}"
-            policy = state.task["search"]["policy"]
-            return f"Run {state.id}: agent {' and '.join(filter(None, agents))}, policy {policy}, {sandbox}"
-        case "baseline":
-            return f"Baseline: {state.task['metric']} {number(data['dev'])} on dev"
-        case "learned" if data["capabilities"]["calls_tools"] is False:
-            return f"{data['model']} cannot call tools, so it will rewrite whole files."
-        case "awaiting":
-            return awaiting(data["node"], data["what"])
-        case "steered":
-            return f"You: {' '.join(filter(None, (data['action'], data['node'], one_line(data['text'], 100))))}"
-        case "researched":
-            shown = cited(data)
-            quotes = count(len(shown["evidence"]), "quotation")
-            return f"{shown['title']}, with {quotes}. {shown['trust']} {one_line(shown['answer'], 150)}"
-        case "lent" if data["changed"]:
-            return f"Ignored files have changed ({list_some(data['changed'], 4)}), so the scores are measured afresh."
-        case "rebranched":
-            return f"A branch of yours is in the way, so the result goes to {data['branch']}."
-        case "dispatched" if node:
-            limit = state.ledger.limits.attempts
-            nth = f"{len(state.attempts)}/{limit}" if limit else len(state.attempts)
-            return f"[{nth}] {node.id}: {one_line(node.hypothesis, 110)}"
-        case "judged" if node:
-            score = "" if node.dev is None else f", dev {number(node.dev)}"
-            left_out = (
-                f" Left out: {one_line(list_some(node.left_out, 3), 100)}." if node.left_out and node.rounds else ""
-            )
-            return f"    {node.id} {node.status}{score}. {one_line(node.reason, 200)}{left_out}".rstrip()
+def describe(state: RunState, event: events.Event | events.Notice) -> str | None:
+    match event:
+        case events.Notice():
+            return event.message
+        case events.SessionBegan():
+            return _session(state)
+        case events.BaselineScored():
+            return f"Baseline: {state.task['metric']} {number(event.dev)} on dev"
+        case events.CapabilitiesLearned() if event.capabilities.get("calls_tools") is False:
+            return f"{event.model} cannot call tools, so it will rewrite whole files."
+        case events.ApprovalAwaited():
+            return awaiting(event.node, event.what)
+        case events.Steered():
+            words = (event.action, event.node, one_line(event.text, 100))
+            return f"You: {' '.join(filter(None, words))}"
+        case events.Researched():
+            return _finding(event.finding)
+        case events.FilesLent() if event.changed:
+            return f"Ignored files have changed ({list_some(event.changed, 4)}), so the scores are measured afresh."
+        case events.Rebranched():
+            return f"A branch of yours is in the way, so the result goes to {event.branch}."
+        case events.Dispatched():
+            return _dispatch(state, state.tree[event.node])
+        case events.Judged():
+            return _judgement(state.tree[event.node])
     return None
+
+
+def _session(state: RunState) -> str:
+    agents = []
+    for role in (state.task["coordinator"], state.task["executor"]):
+        name = one_line(role["model"] or role["agent"] or role["command"], 40)
+        if name and name not in agents:
+            agents.append(name)
+    sandbox = "NO SANDBOX" if state.sandbox == "none" else f"sandbox {state.sandbox}"
+    return f"Run {state.id}: agent {' and '.join(agents)}, policy {state.task['search']['policy']}, {sandbox}"
+
+
+def _finding(finding: Json) -> str:
+    shown = cited(finding)
+    quotes = count(len(shown["evidence"]), "quotation")
+    return f"{shown['title']}, with {quotes}. {shown['trust']} {one_line(shown['answer'], 150)}"
+
+
+def _dispatch(state: RunState, node: Node) -> str:
+    position = str(len(state.attempts))
+    if state.ledger.limits.attempts:
+        position += f"/{state.ledger.limits.attempts}"
+    return f"[{position}] {node.id}: {one_line(node.hypothesis, 110)}"
+
+
+def _judgement(node: Node) -> str:
+    text = f"    {node.id} {node.status}"
+    if node.dev is not None:
+        text += f", dev {number(node.dev)}"
+    text += f". {one_line(node.reason, 200)}"
+    if node.left_out and node.rounds:
+        text += f" Left out: {one_line(list_some(node.left_out, 3), 100)}."
+    return text.rstrip()

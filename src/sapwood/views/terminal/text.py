@@ -154,7 +154,7 @@ def tree(run: Json, width: int) -> str:
             (child, trail + ("├─ " if index else "└─ "), trail + ("│  " if index else "   "))
             for index, child in enumerate(reversed(below))
         ]
-    warnings = [note for note in other_notes(run) if re.search("NOT|not held", note)]
+    warnings = [note for note in other_notes(run) if note in run["warnings"]]
     return "\n".join([*_objection(run), *lines, "", gain(run), *warnings])
 
 

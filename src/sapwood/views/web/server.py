@@ -18,7 +18,8 @@ from starlette.routing import Route
 
 from sapwood.errors import SapwoodError, UnreadableRunError, UsageError
 from sapwood.search.budget import Ledger
-from sapwood.store.record import Json, Record
+from sapwood.store.documents import Json
+from sapwood.store.record import Entry, Record
 from sapwood.store.runs import Runs, StoredRun, is_live
 from sapwood.store.state import RunState, fold
 from sapwood.views.report.page import page
@@ -40,10 +41,10 @@ class Tail(Record):
 
     seen = 0
 
-    def events(self, after: int = 0) -> Iterator[tuple[int, float, str, Json]]:
-        for event in super().events(after):
-            self.seen = event[0]
-            yield event
+    def events(self, after: int = 0) -> Iterator[Entry]:
+        for entry in super().events(after):
+            self.seen = entry.number
+            yield entry
 
 
 class Follower:
@@ -58,8 +59,8 @@ class Follower:
         live = is_live(self.folder)
         with closing(Tail(self.folder)) as record:
             if live and self._seen:
-                for _, seconds, kind, data in record.events(self._seen):
-                    self._state.apply(seconds, kind, data)
+                for entry in record.events(self._seen):
+                    self._state.apply(entry.seconds, entry.event)
             elif live:
                 self._state = fold(record)
             self._seen = max(self._seen, record.seen) if live else 0

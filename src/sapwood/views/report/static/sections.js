@@ -2,7 +2,7 @@
 // The sections that tell the run's story.
 
 function drawAnswer() {
-  const { gain, baseline, best, metric, direction, steps, held_out, notes, error, state, objection } = view.story;
+  const { gain, baseline, best, metric, direction, steps, held_out, notes, warnings, error, state, objection } = view.story;
   const measured = gain && steps.length > 0;
   const split = measured ? gain.split : "dev";
   const [from, to] = measured ? [baseline[split], best[split]] : [view.story.curve[0]?.[BEST], view.story.curve.at(-1)?.[BEST]];
@@ -25,14 +25,14 @@ function drawAnswer() {
     h("div.budget", budgetRows()),
     ["failed", "interrupted"].includes(state) && h("p.alarm", state === "failed" ? "The run failed. " : "The run was interrupted. ",
       command("resume"), " goes on from here. ", error ? h("pre", error) : state === "failed" && [command("status --json"), " has the cause."]),
-    notesView(notes.filter((note) => note !== objection)),
+    notesView(notes.filter((note) => note !== objection), warnings),
   );
 }
 
 const lossHeadline = (gain, metric, higherIsBetter) =>
   h("p.headline.failed", gain ? ["Worse", h("small", ` ${metric} ${higherIsBetter ? "lower" : "higher"} by ${number(-gain.value)}`)] : "Failed");
 
-const notesView = (notes) => h("ul.notes", notes.map((note) => h(/NOT|not held/.test(note) ? "li.warning" : "li", note)));
+const notesView = (notes, warnings) => h("ul.notes", notes.map((note) => h(warnings.includes(note) ? "li.warning" : "li", note)));
 
 function budgetRows() {
   const { spent, budget, now = spent.seconds } = view.story;
@@ -108,6 +108,6 @@ async function drawRuns() {
   const link = (run) => h("a", { href: `?${new URLSearchParams({ token: new URLSearchParams(location.search).get("token"), run: run.run })}`, title: run.goal },
     h("span", { style: `color:${run.colour ?? "transparent"}` }, "● "), run.run);
   fill($("listed"), table(["Run", "State", "Policy", "Gain", "Merged", "Spent"], runs.map((run) => [
-    link(run), run.state, run.policy, [run.answer.replace("Gain: ", ""), notesView(run.notes)], number(run.steps.length), run.cost,
+    link(run), run.state, run.policy, [run.answer.replace("Gain: ", ""), notesView(run.notes, run.warnings)], number(run.steps.length), run.cost,
   ])));
 }
