@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sapwood.agents.context import briefs
+from sapwood.agents.context.tree_view import tree_view
 from sapwood.agents.interfaces import (
     AgentWorkspace,
     AttemptWorkspace,
@@ -61,7 +62,7 @@ class CommandAgent:
 
     async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
         tree, thoughts = agenda.tree, CoordinatorReply()
-        view = agenda.files.skills.brief(COMMAND_ROOM, can_read=False) + briefs.tree_view(self._task, agenda)
+        view = agenda.files.skills.brief(COMMAND_ROOM, can_read=False) + tree_view(self._task, agenda)
 
         async def step(name: str, about: str, read: Callable[[dict[str, Any]], T], **more: Any) -> T:
             return await self._step(agenda.files, about, read, step=name, view=view, **more)
@@ -95,7 +96,7 @@ class CommandAgent:
 
         request = {
             "step": "review",
-            "view": briefs.tree_view(self._task, CoordinatorRequest(tree, desk)),
+            "view": tree_view(self._task, CoordinatorRequest(tree, desk)),
             "nodes": self._nodes(change.nodes),
             "diff": change.diff,
             "evaluator": {"command": briefs.dev_command(self._task), "files": change.evaluator},

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from sapwood.agents.context import briefs
+from sapwood.agents.context.tree_view import tree_view
 from sapwood.agents.interfaces import CoordinatorRequest
 from sapwood.search.tree import Tree
 from sapwood.task.load import build_task
@@ -36,7 +37,7 @@ def test_an_early_lesson_outlives_a_thousand_nodes_in_a_bounded_view(planted, st
         CoordinatorRequest(tree, None, (last,), last, 3),
         CoordinatorRequest(tree, None, tuple(tree.finished[-4:]), tree.root, 3),
     ):
-        view = briefs.tree_view(TASK, agenda)
+        view = tree_view(TASK, agenda)
         assert LESSON in view and len(view) <= 12_000
         assert last.summary[:100] in view
     brief = briefs.assignment(TASK, tree, tree.add(tree[teacher.approach], "Something else"))
@@ -49,7 +50,7 @@ def test_the_view_lists_the_directions_that_paid_and_the_newest():
     for parent, status in (*attempts, ("7", "merged"), ("9", "done")):
         tree.move(node := tree.add(tree[parent], "An idea"), "running")
         tree.move(node, status)
-    view = briefs.tree_view(TASK, CoordinatorRequest(tree, None, (), tree.root, 3))
+    view = tree_view(TASK, CoordinatorRequest(tree, None, (), tree.root, 3))
     *listed, more = view.partition("## Directions\n")[2].partition("\n\n")[0].splitlines()
     assert [int(text.split()[1]) for text in listed] == [1, 2, 3, 4, 7, 9, 17, 18, 19, 20]
     assert (listed[4], more) == ("- 7 [2 tried, 2 merged] An idea", "(10 more)")

@@ -21,6 +21,7 @@ from sapwood.agents.interfaces import (
 )
 from sapwood.agents.llm import coordinator
 from sapwood.agents.llm import reviewer as review
+from sapwood.agents.llm.coordinator_tools import lookups
 from sapwood.agents.llm.executor import NO_ROUNDS, executor_brief, report_in
 from sapwood.errors import OutageError
 from sapwood.models.conversation import last_object
@@ -78,7 +79,7 @@ class CodingAgent:
 
     async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
         about = agenda.reflect_on[-1] if agenda.reflect_on else agenda.parent
-        tools = {name: tool for name, tool in coordinator.lookups(agenda, self._task).items() if name != "read"}
+        tools = {name: tool for name, tool in lookups(agenda, self._task).items() if name != "read"}
         usage = (f"- `{name} {' '.join(tool.required).upper()}`: {tool.description}" for name, tool in tools.items())
         return await self._ask(
             agenda.files,

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from sapwood.agents.context import briefs, lessons
+from sapwood.agents.context import briefs
+from sapwood.agents.context.tree_view import VIEW_CHARACTERS, tree_view
 from sapwood.agents.interfaces import CoordinatorReply, CoordinatorRequest
-from sapwood.agents.llm.read_tool import reader
+from sapwood.agents.llm.coordinator_tools import lookups
 from sapwood.agents.replies import ideas_in, notes_in, text_of
 from sapwood.agents.skills.skill_set import ROOM, SMALL_ROOM
 from sapwood.errors import OutageError
 from sapwood.models.client import Client
 from sapwood.models.conversation import Conversation
-from sapwood.models.errors import RefusedError
 from sapwood.models.structured import UnusableReplyError, structured
-from sapwood.models.tools import OUTPUT_CHARACTERS, Tool, shape
+from sapwood.models.tools import shape
 from sapwood.search.tree import ROOT
 from sapwood.task.schema import Task
-from sapwood.text import clip, one_line
+from sapwood.text import one_line
 
 # A model without tools is small: it gets a shorter view and fewer, bounded fields.
 SMALL_VIEW = 3_000
@@ -98,7 +98,7 @@ def brief_for(task: Task, agenda: CoordinatorRequest, room: int, *, full: bool =
     return (
         briefs.task_brief(task, agenda.files)
         + agenda.files.skills.brief(ROOM if full else SMALL_ROOM, can_read=full)
-        + briefs.tree_view(task, agenda, min(briefs.VIEW_CHARACTERS, room // 3) if full else SMALL_VIEW, code)
+        + tree_view(task, agenda, min(VIEW_CHARACTERS, room // 3) if full else SMALL_VIEW, code)
         + "\n\n"
         + briefs.section("Now", asks).strip()
     )
@@ -130,34 +130,3 @@ def thoughts_in(reply: dict[str, Any], agenda: CoordinatorRequest) -> Coordinato
         notes_in(reply, "prune", "reason"),
         text_of(reply.get("run_next")) or None,
     )
-
-
-def lookups(agenda: CoordinatorRequest, task: Task) -> dict[str, Tool]:
-    tree, desk = agenda.tree, agenda.files
-
-    async def inspect(node: str) -> str:
-        if (found := tree.nodes.get(node)) is None:
-            raise RefusedError(f"there is no node {node!r}")
-        facts = [
-            briefs.headline(tree, found, 2000),
-            briefs.plan(found, 1500),
-            found.reason or "",
-            found.summary,
-        ]
-        return (
-            briefs.section("Node", [*facts, (found.insight or "") * task.search.insights])
-            + briefs.section("Diff", [clip(desk.diff(found), OUTPUT_CHARACTERS)])
-            + briefs.section("Dev log", [clip(desk.dev_log(found), OUTPUT_CHARACTERS)])
-        )
-
-    async def search(words: str) -> str:
-        found = lessons.related(tree.finished, words, 8)
-        learned = (one_line(lessons.lesson_of(node), 400) * task.search.insights for node in found)
-        lines = (f"{briefs.headline(tree, node, 200)} {lesson}" for node, lesson in zip(found, learned, strict=True))
-        return "\n".join(lines) or "No attempt matches."
-
-    return {
-        "read": reader(desk),
-        "inspect": Tool("A node's plan, diff and dev log. 0 is the baseline.", inspect, {"node": str}),
-        "search": Tool("Find earlier attempts and their lessons.", search, {"words": str}),
-    }

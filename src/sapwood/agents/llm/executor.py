@@ -4,19 +4,16 @@ import re
 
 from sapwood.agents.context import briefs
 from sapwood.agents.interfaces import AttemptWorkspace, Report
-from sapwood.agents.llm.read_tool import reader
+from sapwood.agents.llm.executor_tools import CHANGING_TOOLS, tools_for
 from sapwood.agents.llm.rewrite.executor import rewrite
 from sapwood.models.client import Client, NoToolsError
 from sapwood.models.conversation import Conversation, Message, last_object
-from sapwood.models.errors import RefusedError
-from sapwood.models.tools import OUTPUT_CHARACTERS, Tool, answer, definitions
+from sapwood.models.tools import Tool, answer, definitions
 from sapwood.task.schema import Task
-from sapwood.text import clip
 
 # Requests between two evaluations, before the model is told to get on, and then stopped.
 PATIENT_TURNS, LAST_TURN = 40, 45
 MAX_NUDGES = 2
-CHANGING_TOOLS = ("shell", "edit")
 NO_ROUNDS = "No rounds are left. Give your report."
 
 
@@ -37,7 +34,7 @@ class ModelExecutor:
         task, client, node = self._task, self._client, bench.node
         conversation = Conversation(client.usage_log.open("executor", node.id, "tools"))
         conversation.begin(briefs.prompt("executor", rounds=task.search.rounds), executor_brief(task, bench))
-        tools = _tools(bench)
+        tools = tools_for(bench)
         reply = await _catch_up(conversation, tools, bench)
         idle_turns = nudges = overtime = 0
         while True:
@@ -99,39 +96,6 @@ async def _catch_up(conversation: Conversation, tools: dict[str, Tool], bench: A
         if call["function"]["name"] in CHANGING_TOOLS:
             await answer(tools, call)
     return reply
-
-
-def _tools(bench: AttemptWorkspace) -> dict[str, Tool]:
-    async def shell(command: str) -> str:
-        printed = await bench.run(command)
-        output = clip(printed.stdout + printed.stderr, OUTPUT_CHARACTERS).rstrip()
-        return f"{output}\n[{printed.trouble}]".strip() if printed.trouble else output or "(no output)"
-
-    async def edit(path: str, new: str, old: str = "") -> str:
-        if old:
-            text = bench.read(path)
-            if "\r\n" in text and "\r" not in old + new:
-                old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
-            if (found := text.count(old)) != 1:
-                raise RefusedError(f"`old` must occur exactly once in {path}, but occurs {found} times.")
-            new = text.replace(old, new)
-        bench.write(path, new)
-        return "Done."
-
-    async def evaluate() -> str:
-        return (await bench.evaluate()).text
-
-    return {
-        "shell": Tool("Run a command at the repository's root.", shell, {"command": str}),
-        "read": reader(bench),
-        "edit": Tool(
-            "Replace the one occurrence of old with new. Without old, write the whole file.",
-            edit,
-            {"path": str, "new": str},
-            {"old": str},
-        ),
-        "evaluate": Tool("Score the files on dev. Uses a round.", evaluate),
-    }
 
 
 def report_in(text: str) -> Report:
