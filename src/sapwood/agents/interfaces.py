@@ -1,4 +1,12 @@
-"""What the loop asks of a coordinator and an executor, and all that they may use in return."""
+"""What the loop asks of an agent, and all that the agent may use in return.
+
+There are three roles. A `Coordinator` proposes hypotheses and draws insights, an `Executor` tests one hypothesis, and
+a `Reviewer` reads a change before it merges. To add a kind of agent, write a class with the method of each role that
+it fills, and have `TeamFactory` in team.py choose it. `CommandAgent` in command.py is a short example of all three.
+
+One object serves the whole run, and its calls can overlap. An agent that can't go on at all, say because its model is
+out of reach, raises `OutageError`. Nothing here holds a held-out score or output.
+"""
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -9,19 +17,26 @@ from sapwood.search.tree import Node, Round, Tree
 if TYPE_CHECKING:
     from sapwood.agents.skills.skill_set import SkillSet
 
+DEFAULT_PRIOR = 0.5
+
 
 class Files(Protocol):
     """A workspace as an agent sees it: no hidden file is in it. Paths are relative to its root."""
 
-    def paths(self) -> list[str]: ...
+    def paths(self) -> list[str]:
+        """Every file that the agent may see."""
 
-    def editable(self) -> list[str]: ...
+    def editable(self) -> list[str]:
+        """The files that the task lets an executor change."""
 
-    def read(self, path: str) -> str: ...
+    def read(self, path: str) -> str:
+        """A file's text, or a folder's entries. Raises `RefusedError`, with a reason meant for the agent."""
 
 
 @dataclass(frozen=True, slots=True)
 class CommandOutput:
+    """What a command printed, and how it ended."""
+
     stdout: str
     stderr: str
     # 0 on success. `trouble` says in words how it ended otherwise.
@@ -43,27 +58,36 @@ class AgentWorkspace(Files, Protocol):
         during: AbstractAsyncContextManager[object] | None = None,
         **permissions: Any,
     ) -> CommandOutput:
-        """`jail` widens the sandbox for this command alone, by the fields of `Jail`. `during` shares its turn."""
+        """Run a shell command in the sandbox, once no timed evaluation needs the machine.
+
+        `permissions` widen the sandbox for this command alone. `during` is entered for as long as the command runs.
+        """
 
     def paused(self, port: int) -> AbstractAsyncContextManager[None]:
-        """Hold still the running command that was given this port, and give up its turn meanwhile."""
+        """Pause the running command that was given this port, and let others use the machine meanwhile."""
 
-    def dev_log(self, node: Node) -> str: ...
+    def dev_log(self, node: Node) -> str:
+        """What the dev evaluation of the node's last commit printed. Empty if there is none."""
 
-    def diff(self, node: Node) -> str: ...
+    def diff(self, node: Node) -> str:
+        """The change that the node's attempt made. Empty if there is none."""
 
 
 @dataclass(frozen=True, slots=True)
 class Idea:
+    """A proposed hypothesis, before it becomes a node."""
+
     hypothesis: str
+    # Text by the name of its part, such as "implementation".
     plan: dict[str, str] = field(default_factory=dict)
-    prior: float = 0.5
+    # The chance of a real gain, from 0 to 1.
+    prior: float = DEFAULT_PRIOR
     rationale: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class CoordinatorRequest:
-    """One request to the coordinator. Any of its three parts may be empty."""
+    """One request to the coordinator: to reflect, to propose and to choose. Any of the three may be empty."""
 
     tree: Tree
     # The trunk's code.
@@ -76,17 +100,32 @@ class CoordinatorRequest:
     # Pick one of these to run next.
     choices: tuple[Node, ...] = ()
 
+    @property
+    def subject(self) -> Node:
+        """The node under which the conversation is kept."""
+        if self.reflect_on:
+            return self.reflect_on[-1]
+        return self.parent or self.tree.root
+
 
 @dataclass(slots=True)
 class CoordinatorReply:
+    """What a coordinator answers. The loop applies it: an agent never changes the tree itself."""
+
+    # Revised insights, by node id.
     insights: dict[str, str] = field(default_factory=dict)
+    # Children for the request's `parent`.
     ideas: list[Idea] = field(default_factory=list)
+    # Why to close each of these nodes, by its id.
     prune: dict[str, str] = field(default_factory=dict)
+    # The id of one of the request's `choices`.
     choice: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Review:
+    """Whether a change may merge, and why."""
+
     approved: bool
     reason: str
 
@@ -106,20 +145,28 @@ class Change:
     dev_log: str
     # The files that score it.
     evaluator: list[str]
+    # A reason to look harder at it, if there is one.
     doubt: str | None
 
 
 class Coordinator(Protocol):
-    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply: ...
+    """Decides what is worth trying, and what the attempts so far have taught."""
+
+    async def think(self, request: CoordinatorRequest, /) -> CoordinatorReply:
+        """Answer each part of the request that is not empty."""
 
 
 class Reviewer(Protocol):
-    async def review(self, desk: AgentWorkspace, tree: Tree, change: Change) -> Review | None:
-        """Look for gaming and drift. None is no opinion."""
+    """Reads a change that has cleared the gate, before it merges."""
+
+    async def review(self, workspace: AgentWorkspace, tree: Tree, change: Change, /) -> Review | None:
+        """Look for gaming of the evaluator, and for drift from the hypothesis. None is no opinion."""
 
 
 @dataclass(frozen=True, slots=True)
 class Feedback:
+    """The result of one round."""
+
     round: Round
     # Whether this is the best round so far, and better than the start.
     improved: bool
@@ -131,12 +178,15 @@ class AttemptWorkspace(AgentWorkspace, Protocol):
     """One attempt's workspace. The harness hands in its best round, whatever the executor says."""
 
     tree: Tree
+    # The hypothesis to test.
     node: Node
 
     @property
-    def rounds_left(self) -> int: ...
+    def rounds_left(self) -> int:
+        """How many more times `evaluate` may be called."""
 
-    def write(self, path: str, text: str) -> None: ...
+    def write(self, path: str, text: str) -> None:
+        """Replace or create a file. Raises `RefusedError`, with a reason meant for the agent."""
 
     async def evaluate(self) -> Feedback:
         """Commit the workspace and score that commit on dev. It uses one round, kept in `node.rounds`."""
@@ -147,7 +197,10 @@ class AttemptWorkspace(AgentWorkspace, Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """What an executor says of its attempt. No score is taken from it."""
+
     summary: str = ""
+    # What later attempts should know.
     insight: str = ""
     # Set when the executor itself broke down, so that its half-done edits are not taken as evidence.
     failure: str | None = None
@@ -156,5 +209,7 @@ class Report:
 
 
 class Executor(Protocol):
-    async def attempt(self, bench: AttemptWorkspace) -> Report:
-        """Test `bench.node`. After a resume, `node.rounds` is not empty and the files are the last round's."""
+    """Edits the code to test one hypothesis."""
+
+    async def attempt(self, workspace: AttemptWorkspace, /) -> Report:
+        """Test `workspace.node`. After a resume, `node.rounds` is not empty and the files are the last round's."""

@@ -1,9 +1,12 @@
-"""Read a coordinator's JSON, from a model or a command. Each raises ValueError on what can't be used."""
+"""Read a coordinator's JSON, from a model or a command, as leniently as is safe.
+
+Each function raises ValueError on what can't be used.
+"""
 
 import json
 from typing import Any
 
-from sapwood.agents.interfaces import Idea
+from sapwood.agents.interfaces import DEFAULT_PRIOR, Idea
 from sapwood.text import clip
 
 PLAN_PARTS = ("question", "implementation", "data_strategy", "pitfalls", "refuted_if")
@@ -14,7 +17,10 @@ MAX_IDEAS = 10_000
 
 
 def text_of(value: Any) -> str:
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """Any JSON value as bounded text, with no lone surrogate."""
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return clip(text.strip(), TEXT_CHARACTERS).encode(errors="replace").decode()
 
 
@@ -24,28 +30,41 @@ def ideas_in(reply: dict[str, Any]) -> list[Idea]:
         raise ValueError('"hypotheses" must be a list')
     if len(listed) > MAX_IDEAS:
         raise ValueError(f"it holds over {MAX_IDEAS:,} hypotheses")
-    entries = (each if isinstance(each, dict) else {"hypothesis": each} for each in listed)
-    ideas = [_idea(entry) for entry in entries if text_of(entry.get("hypothesis"))]
+    ideas = []
+    for each in listed:
+        entry = each if isinstance(each, dict) else {"hypothesis": each}
+        if hypothesis := text_of(entry.get("hypothesis")):
+            ideas.append(Idea(hypothesis, _plan_in(entry), _prior_in(entry), text_of(entry.get("rationale"))))
     if listed and not ideas:
         raise ValueError('each entry of "hypotheses" needs a "hypothesis"')
     return ideas
 
 
-def _idea(entry: dict[str, Any]) -> Idea:
+def _plan_in(entry: dict[str, Any]) -> dict[str, str]:
+    """The parts may stand under "plan", or beside the hypothesis."""
     given = entry.get("plan")
-    parts = given if isinstance(given, dict) else {FREE_PLAN: given}
-    parts |= {part: entry[part] for part in PLAN_PARTS if part in entry}
+    parts = dict(given) if isinstance(given, dict) else {FREE_PLAN: given}
+    for part in PLAN_PARTS:
+        if part in entry:
+            parts[part] = entry[part]
+    plan = {}
+    for part, value in parts.items():
+        if text := text_of(value):
+            plan[text_of(part)] = text
+    return plan
+
+
+def _prior_in(entry: dict[str, Any]) -> float:
     try:
-        prior = float(entry.get("prior", 0.5))
+        prior = float(entry.get("prior", DEFAULT_PRIOR))
     except (TypeError, ValueError, OverflowError):
-        prior = 0.5
-    prior = prior / 100 if 1 < prior <= 100 else prior
-    return Idea(
-        text_of(entry["hypothesis"]),
-        {text_of(part): text for part, value in parts.items() if (text := text_of(value))},
-        prior if 0 <= prior <= 1 else 0.5,
-        text_of(entry.get("rationale")),
-    )
+        return DEFAULT_PRIOR
+    if 0 <= prior <= 1:
+        return prior
+    is_percentage = 1 < prior <= 100
+    if is_percentage:
+        return prior / 100
+    return DEFAULT_PRIOR
 
 
 def notes_in(reply: dict[str, Any], key: str, field: str) -> dict[str, str]:
@@ -55,4 +74,13 @@ def notes_in(reply: dict[str, Any], key: str, field: str) -> dict[str, str]:
         given = {text_of(each.get("node")): each.get(field) for each in given}
     if not isinstance(given, dict):
         raise ValueError(f'"{key}" must give text for each node id')
-    return {node: text for node, value in given.items() if (text := text_of(value))}
+    notes = {}
+    for node, value in given.items():
+        if text := text_of(value):
+            notes[node] = text
+    return notes
+
+
+def reflection_in(reply: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """The insights, and the reasons to prune, by node id."""
+    return notes_in(reply, "insights", "insight"), notes_in(reply, "prune", "reason")

@@ -1,132 +1,132 @@
 """A model as coordinator. Each call starts afresh, from a bounded view of the tree."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from sapwood.agents.context import briefs
 from sapwood.agents.context.tree_view import VIEW_CHARACTERS, tree_view
 from sapwood.agents.interfaces import CoordinatorReply, CoordinatorRequest
-from sapwood.agents.llm.coordinator_tools import lookups
+from sapwood.agents.llm.coordinator_schemas import FULL_SCHEMA, small_schema
+from sapwood.agents.llm.coordinator_tools import tree_tools
+from sapwood.agents.llm.read_tool import read
 from sapwood.agents.replies import ideas_in, notes_in, text_of
 from sapwood.agents.skills.skill_set import ROOM, SMALL_ROOM
 from sapwood.errors import OutageError
-from sapwood.models.client import Client
+from sapwood.models.client import Client, NoToolsError
 from sapwood.models.conversation import Conversation
-from sapwood.models.structured import UnusableReplyError, structured
-from sapwood.models.tools import shape
-from sapwood.search.tree import ROOT
+from sapwood.models.structured import Question, UnusableReplyError, by_text, by_tool
+from sapwood.models.tools import tools_from
+from sapwood.search.tree import ROOT, Node
 from sapwood.task.schema import Task
 from sapwood.text import one_line
 
-# A model without tools is small: it gets a shorter view and fewer, bounded fields.
-SMALL_VIEW = 3_000
-
-
-def _text(description: str, limit: int | None = None) -> dict[str, Any]:
-    return {"type": "string", "description": description} | ({"maxLength": limit} if limit else {})
-
-
-def _list(properties: dict[str, Any], required: list[str] | None = None) -> dict[str, Any]:
-    return {"type": "array", "items": shape(properties, required)}
-
-
-PRIOR = {"type": "number", "description": "chance of a real gain, 0 to 1"}
-FULL_SCHEMA = shape(
-    {
-        "insights": _list({"node": str, "insight": _text("two sentences at most")}),
-        "prune": _list({"node": str, "reason": str}),
-        "hypotheses": _list(
-            {
-                "hypothesis": _text("one refutable claim"),
-                "question": _text("what it would tell us"),
-                "implementation": _text("what to change, and where"),
-                "data_strategy": str,
-                "pitfalls": str,
-                "refuted_if": str,
-                "rationale": _text("how it departs from its parent, and why"),
-                "prior": PRIOR,
-            },
-            ["hypothesis", "implementation", "refuted_if", "rationale", "prior"],
-        ),
-        "run_next": _text("a node id, if asked"),
-    },
-    ["insights", "hypotheses"],
-)
+SMALL_VIEW_CHARACTERS = 3_000
+PARENT_HYPOTHESIS_CHARACTERS = 300
+PARENT_PLAN_CHARACTERS = 400
 
 
 class ModelCoordinator:
+    """A model without tools is taken to be small: it gets a shorter view, and fewer, bounded fields."""
+
     def __init__(self, task: Task, client: Client) -> None:
         self._task = task
         self._client = client
 
-    async def think(self, agenda: CoordinatorRequest) -> CoordinatorReply:
-        about = agenda.reflect_on[-1] if agenda.reflect_on else agenda.parent
+    async def think(self, request: CoordinatorRequest) -> CoordinatorReply:
         try:
-            return await structured(
-                self._client,
-                lambda: Conversation(self._client.usage_log.open("coordinator", about.id if about else ROOT)),
-                briefs.prompt("coordinator"),
-                lambda: brief_for(self._task, agenda, self._client.room, full=self._client.calls_tools),
-                lambda: FULL_SCHEMA if self._client.calls_tools else _small_schema(agenda),
-                lambda reply: thoughts_in(reply, agenda),
-                lookups(agenda, self._task),
-            )
+            if self._client.calls_tools:
+                with suppress(NoToolsError):
+                    return await by_tool(self._client, self._conversation(request), self._full_question(request))
+            return await by_text(self._client, self._conversation(request), self._small_question(request))
         except UnusableReplyError:
-            if not agenda.parent:
+            # A run can do without a reflection or a choice, but not without ideas.
+            if not request.parent:
                 return CoordinatorReply()
             raise OutageError(
                 f"The model {self._client.endpoint.label} gave no usable ideas, also when asked to repair its "
                 "reply. `sapwood show 0 --transcript` shows what it said."
             ) from None
 
+    def _conversation(self, request: CoordinatorRequest) -> Conversation:
+        return Conversation(self._client.usage_log.open("coordinator", request.subject.id))
 
-def brief_for(task: Task, agenda: CoordinatorRequest, room: int, *, full: bool = True) -> str:
-    asks = []
-    if agenda.reflect_on:
-        asks.append(f"Reflect on the new evidence: write insights for {', '.join(_to_revise(agenda))}.")
-    if parent := agenda.parent:
-        where = (
-            "each a new direction"
-            if parent.id == ROOT
-            else f"as children of {parent.id}: {one_line(parent.hypothesis, 300)}\n{briefs.plan(parent, 400)}"
+    def _full_question(self, request: CoordinatorRequest) -> Question[CoordinatorReply]:
+        return Question(
+            system=briefs.prompt("coordinator"),
+            brief=brief_for(self._task, request, self._client.room),
+            schema=FULL_SCHEMA,
+            parse=partial(reply_to, request),
+            tools=tools_from([read], request.files) | tree_tools(self._task, request),
         )
-        asks.append(f"Propose {agenda.count} hypotheses, {where}".strip())
-    elif full:
-        asks.append("Propose no hypotheses this time.")
-    if agenda.choices:
-        asks.append("Pick the waiting node to run next, weighing expected gain against what is still unknown.")
-    code = briefs.code(agenda.files, 4_000 if full else room // 3) if agenda.parent else ""
+
+    def _small_question(self, request: CoordinatorRequest) -> Question[CoordinatorReply]:
+        return Question(
+            system=briefs.prompt("coordinator"),
+            brief=brief_for(self._task, request, self._client.room, small=True),
+            schema=small_schema(request, _to_revise(request)),
+            parse=partial(reply_to, request),
+        )
+
+
+def brief_for(task: Task, request: CoordinatorRequest, room: int, *, small: bool = False) -> str:
+    """`room` is the size that the whole conversation may reach."""
+    if small:
+        skills_room = SMALL_ROOM
+        view_room = SMALL_VIEW_CHARACTERS
+        # It has no tool to read the code with.
+        code_room = room // 3
+    else:
+        skills_room = ROOM
+        view_room = min(VIEW_CHARACTERS, room // 3)
+        code_room = briefs.CODE_CHARACTERS
+    code = briefs.code(request.files, code_room) if request.parent else ""
     return (
-        briefs.task_brief(task, agenda.files)
-        + agenda.files.skills.brief(ROOM if full else SMALL_ROOM, can_read=full)
-        + tree_view(task, agenda, min(VIEW_CHARACTERS, room // 3) if full else SMALL_VIEW, code)
+        briefs.task_brief(task, request.files)
+        + request.files.skills.brief(skills_room, can_read=not small)
+        + tree_view(task, request, view_room, code)
         + "\n\n"
-        + briefs.section("Now", asks).strip()
+        + briefs.section("Now", _instructions(request, small=small)).strip()
     )
 
 
-def _to_revise(agenda: CoordinatorRequest) -> list[str]:
-    """Each path up to the root. A leaf whose executor drew its own lesson needs no second one."""
-    paths = (briefs.lineage(agenda.tree, end)[: -1 if end.lesson else None] for end in agenda.reflect_on)
-    return list({node.id: 0 for path in paths for node in reversed(path)})
+def _instructions(request: CoordinatorRequest, *, small: bool) -> list[str]:
+    lines = []
+    if request.reflect_on:
+        lines.append(f"Reflect on the new evidence: write insights for {', '.join(_to_revise(request))}.")
+    if request.parent:
+        lines.append(_ask_for_ideas(request.parent, request.count))
+    elif not small:
+        lines.append("Propose no hypotheses this time.")
+    if request.choices:
+        lines.append("Pick the waiting node to run next, weighing expected gain against what is still unknown.")
+    return lines
 
 
-def _small_schema(agenda: CoordinatorRequest) -> dict[str, Any]:
-    parts: dict[str, Any] = {}
-    if agenda.reflect_on:
-        parts["insights"] = shape({node: _text("what was learned", 160) for node in _to_revise(agenda)})
-    if agenda.parent:
-        # Asked how, a small model writes half a program, and the executor then copies its bugs.
-        idea = {"hypothesis": _text("one change to the code", 200), "rationale": _text("why", 160), "prior": PRIOR}
-        parts["hypotheses"] = _list(idea) | {"minItems": 1, "maxItems": agenda.count}
-    if agenda.choices:
-        parts["run_next"] = {"type": "string", "enum": [node.id for node in agenda.choices]}
-    return shape(parts)
+def _ask_for_ideas(parent: Node, count: int) -> str:
+    if parent.id == ROOT:
+        return f"Propose {count} hypotheses, each a new direction"
+    hypothesis = one_line(parent.hypothesis, PARENT_HYPOTHESIS_CHARACTERS)
+    plan = briefs.plan(parent, PARENT_PLAN_CHARACTERS)
+    return f"Propose {count} hypotheses, as children of {parent.id}: {hypothesis}\n{plan}".strip()
 
 
-def thoughts_in(reply: dict[str, Any], agenda: CoordinatorRequest) -> CoordinatorReply:
+def _to_revise(request: CoordinatorRequest) -> list[str]:
+    """The ids on each path up to the root. A leaf whose executor drew its own lesson needs no second one."""
+    ids = []
+    for leaf in request.reflect_on:
+        path = briefs.lineage(request.tree, leaf)
+        if leaf.lesson:
+            path = path[:-1]
+        ids += [node.id for node in reversed(path)]
+    return list(dict.fromkeys(ids))
+
+
+def reply_to(request: CoordinatorRequest, data: dict[str, Any]) -> CoordinatorReply:
+    """Read what a model or a coding agent answered, to either schema."""
     return CoordinatorReply(
-        notes_in(reply, "insights", "insight"),
-        ideas_in(reply) if agenda.parent else [],
-        notes_in(reply, "prune", "reason"),
-        text_of(reply.get("run_next")) or None,
+        insights=notes_in(data, "insights", "insight"),
+        ideas=ideas_in(data) if request.parent else [],
+        prune=notes_in(data, "prune", "reason"),
+        choice=text_of(data.get("run_next")) or None,
     )

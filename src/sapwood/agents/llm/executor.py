@@ -1,106 +1,173 @@
 """A model as executor: rounds of edit, evaluate and reflect, bound to one hypothesis."""
 
+import logging
 import re
+from contextlib import suppress
 
 from sapwood.agents.context import briefs
 from sapwood.agents.interfaces import AttemptWorkspace, Report
-from sapwood.agents.llm.executor_tools import CHANGING_TOOLS, tools_for
+from sapwood.agents.llm.executor_tools import is_replayed, tools_for
 from sapwood.agents.llm.rewrite.executor import rewrite
 from sapwood.models.client import Client, NoToolsError
 from sapwood.models.conversation import Conversation, Message, last_object
-from sapwood.models.tools import Tool, answer, definitions
+from sapwood.models.tools import answer, definitions
 from sapwood.task.schema import Task
 
-# Requests between two evaluations, before the model is told to get on, and then stopped.
-PATIENT_TURNS, LAST_TURN = 40, 45
+logger = logging.getLogger(__name__)
+
+# Turns without an evaluation before the model is told to get on, and before it is stopped.
+WARNING_TURN = 40
+LAST_TURN = 45
+# How often a model that neither calls a tool nor reports is told to go on.
 MAX_NUDGES = 2
+# Turns of tool calls that are answered with NO_ROUNDS before the model is stopped.
+MAX_LATE_TURNS = 1
 NO_ROUNDS = "No rounds are left. Give your report."
+SUMMARY_LABEL = re.compile(r"(?i)^\W{0,6}summary\W{1,4}")
+INSIGHT_LABEL = re.compile(r"(?i)[*#]{0,4}\binsight\*{0,2}:\*{0,2}")
 
 
 class ModelExecutor:
+    """A model that calls tools works with them. Any other rewrites whole files."""
+
     def __init__(self, task: Task, client: Client) -> None:
         self._task = task
         self._client = client
 
-    async def attempt(self, bench: AttemptWorkspace) -> Report:
+    async def attempt(self, workspace: AttemptWorkspace) -> Report:
         if self._client.calls_tools:
-            try:
-                return await self._with_tools(bench)
-            except NoToolsError:
-                pass
-        return await rewrite(self._task, self._client, bench)
-
-    async def _with_tools(self, bench: AttemptWorkspace) -> Report:
-        task, client, node = self._task, self._client, bench.node
-        conversation = Conversation(client.usage_log.open("executor", node.id, "tools"))
-        conversation.begin(briefs.prompt("executor", rounds=task.search.rounds), executor_brief(task, bench))
-        tools = tools_for(bench)
-        reply = await _catch_up(conversation, tools, bench)
-        idle_turns = nudges = overtime = 0
-        while True:
-            reply = reply or await client.ask(conversation, tools=definitions(tools))
-            if "tool_calls" not in reply:
-                worked = any("tool_calls" in message for message in conversation.messages)
-                if nudges >= MAX_NUDGES or (worked and reply["content"] and not reply.get("cut_off")):
-                    return report_in(reply["content"])
-                if not (worked or reply.get("cut_off")) and (nudges or "```" in reply["content"]):
-                    client.give_up_tools()
-                nudges += 1
-                cut = "Your reply was cut off; be briefer. " * reply.get("cut_off", False)
-                conversation.say("user", f"{cut}Go on: use the tools to test the hypothesis, then report.")
-            else:
-                overtime += not bench.rounds_left
-                if overtime > 1 or idle_turns >= LAST_TURN:
-                    return report_in(reply["content"])
-                rounds = len(node.rounds)
-                await _answer_calls(conversation, tools, bench, reply)
-                idle_turns = idle_turns + 1 if len(node.rounds) == rounds else 0
-                if idle_turns == PATIENT_TURNS:
-                    conversation.say("user", f"You have {LAST_TURN - PATIENT_TURNS} turns left to call evaluate.")
-            reply = None
+            with suppress(NoToolsError):
+                return await _ToolLoop(self._task, self._client, workspace).run()
+        return await rewrite(self._task, self._client, workspace)
 
 
-def executor_brief(task: Task, bench: AttemptWorkspace) -> str:
-    stable = briefs.task_brief(task, bench) + bench.skills.brief()
-    return stable + briefs.code(bench, 4_000) + briefs.assignment(task, bench.tree, bench.node).strip()
+class _ToolLoop:
+    """One attempt's conversation: ask the model and answer its calls, until it reports or is stopped."""
 
+    def __init__(self, task: Task, client: Client, workspace: AttemptWorkspace) -> None:
+        self._task = task
+        self._client = client
+        self._workspace = workspace
+        self._node = workspace.node
+        self._conversation = Conversation(client.usage_log.open("executor", self._node.id, "tools"))
+        self._tools = tools_for(workspace)
+        self._turns_without_round = 0
+        self._late_turns = 0
+        self._nudges = 0
 
-async def _answer_calls(
-    conversation: Conversation, tools: dict[str, Tool], bench: AttemptWorkspace, reply: Message
-) -> None:
-    at = next(index for index, message in enumerate(conversation.messages) if message is reply)
-    answered = sum(message["role"] == "tool" for message in conversation.messages[at:])
-    for call in reply["tool_calls"][answered:]:
-        rounds = len(bench.node.rounds)
-        result = await answer(tools, call) if bench.rounds_left else NO_ROUNDS
-        mark = {"round": rounds + 1} if len(bench.node.rounds) > rounds else {}
-        conversation.say("tool", result, tool_call_id=call["id"], **mark)
+    async def run(self) -> Report:
+        system = briefs.prompt("executor", rounds=self._task.search.rounds)
+        self._conversation.begin(system, executor_brief(self._task, self._workspace))
+        reply = await self._catch_up() or await self._ask()
+        while await self._respond_to(reply):
+            reply = await self._ask()
+        return report_in(reply["content"])
 
+    async def _ask(self) -> Message:
+        return await self._client.ask(self._conversation, tools=definitions(self._tools))
 
-async def _catch_up(conversation: Conversation, tools: dict[str, Tool], bench: AttemptWorkspace) -> Message | None:
-    """After a resume the files are the last round's. Redo the edits made since, without asking the model."""
-    calls: list[Message] = []
-    redo: list[Message] = []
-    reply = None
-    for message in conversation.messages:
-        if message["role"] == "assistant":
-            reply, calls = message, list(message.get("tool_calls", ()))
-        elif message["role"] == "tool":
-            redo.append(calls.pop(0))
-            if "round" in message and bench.node.rounds[message["round"] - 1].commit:
-                redo.clear()
-            reply = reply if calls else None
+    async def _respond_to(self, reply: Message) -> bool:
+        """Whether the conversation goes on."""
+        if "tool_calls" in reply:
+            return await self._respond_to_calls(reply)
+        return self._respond_to_text(reply)
+
+    def _respond_to_text(self, reply: Message) -> bool:
+        has_called_tools = any("tool_calls" in message for message in self._conversation.messages)
+        cut_off = reply.get("cut_off", False)
+        is_report = has_called_tools and reply["content"] and not cut_off
+        if is_report or self._nudges >= MAX_NUDGES:
+            return False
+        could_have_called = not has_called_tools and not cut_off
+        if could_have_called and (self._nudges or "```" in reply["content"]):
+            self._client.give_up_tools()
+        self._nudges += 1
+        logger.debug("node %s: the reply held no call and no report; asking to go on", self._node.id)
+        nudge = "Go on: use the tools to test the hypothesis, then report."
+        if cut_off:
+            nudge = f"Your reply was cut off; be briefer. {nudge}"
+        self._conversation.say("user", nudge)
+        return True
+
+    async def _respond_to_calls(self, reply: Message) -> bool:
+        if not self._workspace.rounds_left:
+            self._late_turns += 1
+        if self._late_turns > MAX_LATE_TURNS or self._turns_without_round >= LAST_TURN:
+            logger.debug("node %s: stopping a model that is out of rounds or turns", self._node.id)
+            return False
+        rounds_before = len(self._node.rounds)
+        for call in self._unanswered_calls(reply):
+            await self._answer(call)
+        if len(self._node.rounds) == rounds_before:
+            self._turns_without_round += 1
         else:
-            reply = None
-    for call in redo:
-        if call["function"]["name"] in CHANGING_TOOLS:
-            await answer(tools, call)
-    return reply
+            self._turns_without_round = 0
+        if self._turns_without_round == WARNING_TURN:
+            self._conversation.say("user", f"You have {LAST_TURN - WARNING_TURN} turns left to call evaluate.")
+        return True
+
+    def _unanswered_calls(self, reply: Message) -> list[Message]:
+        """All of its calls, unless the run was stopped after some of them."""
+        messages = self._conversation.messages
+        position = next(index for index, message in enumerate(messages) if message is reply)
+        results = [message for message in messages[position:] if message["role"] == "tool"]
+        return list(reply["tool_calls"][len(results) :])
+
+    async def _answer(self, call: Message) -> None:
+        rounds_before = len(self._node.rounds)
+        result = NO_ROUNDS
+        if self._workspace.rounds_left:
+            result = await answer(self._tools, call)
+        if len(self._node.rounds) > rounds_before:
+            self._conversation.say("tool", result, tool_call_id=call["id"], round=rounds_before + 1)
+        else:
+            self._conversation.say("tool", result, tool_call_id=call["id"])
+
+    async def _catch_up(self) -> Message | None:
+        """After a resume the files are the last round's. Redo the edits made since, without asking the model.
+
+        Returns the model's last reply, if that still needs a response.
+        """
+        open_reply = None
+        unanswered: list[Message] = []
+        since_last_commit: list[Message] = []
+        for message in self._conversation.messages:
+            if message["role"] == "assistant":
+                open_reply = message
+                unanswered = list(message.get("tool_calls", ()))
+            elif message["role"] == "tool":
+                since_last_commit.append(unanswered.pop(0))
+                if "round" in message and self._node.rounds[message["round"] - 1].commit:
+                    since_last_commit.clear()
+                if not unanswered:
+                    open_reply = None
+            else:
+                open_reply = None
+        for call in since_last_commit:
+            if is_replayed(call["function"]["name"]):
+                logger.debug("node %s: replaying a call of %s", self._node.id, call["function"]["name"])
+                await answer(self._tools, call)
+        return open_reply
+
+
+def executor_brief(task: Task, workspace: AttemptWorkspace) -> str:
+    return (
+        briefs.task_brief(task, workspace)
+        + workspace.skills.brief()
+        + briefs.code(workspace)
+        + briefs.assignment(task, workspace.tree, workspace.node).strip()
+    )
 
 
 def report_in(text: str) -> Report:
+    """A report given as JSON, or as text in which "Insight:" starts the insight."""
     data = last_object(text) or {}
-    if isinstance(summary := data.get("summary"), str):
+    summary = data.get("summary")
+    if isinstance(summary, str):
         return Report(summary, str(data.get("insight") or ""))
-    summary, *insight = re.split(r"(?i)[*#]{0,4}\binsight\*{0,2}:\*{0,2}", text, maxsplit=1)
-    return Report(re.sub(r"(?i)^\W{0,6}summary\W{1,4}", "", summary).strip(), "".join(insight).strip())
+    summary = text
+    insight = ""
+    if label := INSIGHT_LABEL.search(text):
+        summary = text[: label.start()]
+        insight = text[label.end() :]
+    return Report(SUMMARY_LABEL.sub("", summary).strip(), insight.strip())

@@ -16,7 +16,7 @@ from sapwood.engine.project import stored_project
 from sapwood.errors import UsageError
 from sapwood.execution.git import Repository, paths_in
 from sapwood.models.errors import RefusedError
-from sapwood.models.tools import Tool
+from sapwood.models.tools import tools_from
 from sapwood.search.tree import Node, Tree
 from sapwood.store.record import Json
 from sapwood.store.runs import StoredRun
@@ -24,61 +24,111 @@ from sapwood.task.hiding import hidden_by_tasks
 from sapwood.task.secrets import Secrets
 from sapwood.text import clip, list_some, number, one_line
 
-MAX_FILES, MAX_LESSONS = 50_000, 40
+MAX_FILES = 50_000
+FILES_NAMED = 300
+FILES_SHOWN = 40
 DOCS = re.compile(r"(?i)(\.(mdx?|rst|adoc)|readme(\.txt)?|(^|/)docs?/.*\.(txt|html))$")
 CODE = re.compile(r"(\.(py|[ch](pp)?|cc|cu|rs|go|java|kt|[jt]sx?|jl|[rR]|rb|cs|swift|sh)|Makefile)$")
 SECRETIVE = re.compile(r"(?i)secret|credential|password|(^|/)(node_modules|site-packages)/")
+LIST_ITEM = re.compile(r"[-*\d]")
+
+MAX_LESSONS = 40
+# A distilled skill opens with this many merges and early setbacks, and lists no more merges than MAX_MERGES.
+LEADING_MERGES = 2
+LEADING_SETBACKS = 4
+MAX_MERGES = 12
+# A distilled skill is named for the task's folder, and for the start of a digest of its goal.
+NAME_FOLDER_CHARACTERS = 40
+NAME_DIGEST_CHARACTERS = 4
+GOAL_CHARACTERS = 2000
+DESCRIPTION_GOAL_CHARACTERS = 300
+HEADING_GOAL_CHARACTERS = 100
+INSIGHT_CHARACTERS = 450
+HYPOTHESIS_CHARACTERS = 140
+LESSON_CHARACTERS = 300
+REASON_CHARACTERS = 160
 
 
 def build(source: Path, name: str | None, teacher: Teacher, *, force: bool) -> Json:
-    paths, roots = _visible_files(source)
+    """Have the teacher write a skill from the docs and code in `source`."""
+    repository = _repository_around(source)
+    roots = _first_commits(repository)
+    paths = _visible_files(source, repository)
     if not paths:
         raise UsageError(f"{source} holds no docs or code that may be read. Ignored and hidden files don't count.")
-    marks = Marks(roots=roots, files=file_marks(filter(None, (path.read_bytes() for path in paths.values()))))
-    place = place_for(name or source.name, marks, force=force)
-
-    def text(path: str) -> str:
-        return teacher.secrets.redact(paths[path].read_text(encoding="utf-8", errors="replace"))
+    contents = (path.read_bytes() for path in paths.values())
+    marks = Marks(roots=roots, files=file_marks(content for content in contents if content))
+    skill_file = place_for(name or source.name, marks, force=force)
 
     async def read(path: str) -> str:
+        """Read a listed file."""
         if path not in paths:
             raise RefusedError(f"there is no file {path}.")
-        return clip(text(path), READ_CHARACTERS)
+        return clip(_redacted_text(paths[path], teacher), READ_CHARACTERS)
 
-    order = sorted(paths, key=lambda path: (not DOCS.search(path), path.count("/"), "readme" not in path.lower(), path))
-    material = (
-        f"Write a skill for working with {source.name}.\n\nFiles: {one_line(list_some(order, 300), teacher.room // 6)}"
-    )
-    material += "".join(f"\n\n--- The start of {path}\n{text(path)[: teacher.room // 10]}" for path in order[:40])
-    description, body = teacher.skill(material, {"read": Tool("Read a listed file.", read, {"path": str})})
-    return save(place, description, body, f"the files of {source.name}, by {teacher.label}", marks)
+    description, body = teacher.skill(_material(source, paths, teacher), tools_from([read]))
+    return save(skill_file, description, body, f"the files of {source.name}, by {teacher.label}", marks)
 
 
-def _visible_files(source: Path) -> tuple[dict[str, Path], frozenset[str]]:
-    """Its docs and code, less what git ignores or any task in or above it hides; and its first commits."""
-    if any((place / ".git").exists() for place in (source, *source.parents)):
-        repository = Repository(source)
-        root, head = repository.root, repository.resolve("HEAD")
-        roots = first_commits(repository, head) if head else frozenset()
+def _material(source: Path, paths: dict[str, Path], teacher: Teacher) -> str:
+    """The names of the files, in a sixth of the teacher's room, and the start of each, in a tenth."""
+    order = sorted(paths, key=_reading_order)
+    names = one_line(list_some(order, FILES_NAMED), teacher.room // 6)
+    material = f"Write a skill for working with {source.name}.\n\nFiles: {names}"
+    for path in order[:FILES_SHOWN]:
+        start = _redacted_text(paths[path], teacher)[: teacher.room // 10]
+        material += f"\n\n--- The start of {path}\n{start}"
+    return material
+
+
+def _reading_order(path: str) -> tuple[bool, int, bool, str]:
+    """Docs before code, shallow before deep, and a README first among its equals."""
+    return not DOCS.search(path), path.count("/"), "readme" not in path.lower(), path
+
+
+def _redacted_text(path: Path, teacher: Teacher) -> str:
+    return teacher.secrets.redact(path.read_text(encoding="utf-8", errors="replace"))
+
+
+def _repository_around(source: Path) -> Repository | None:
+    if any((folder / ".git").exists() for folder in (source, *source.parents)):
+        return Repository(source)
+    return None
+
+
+def _first_commits(repository: Repository | None) -> frozenset[str]:
+    if repository is None:
+        return frozenset()
+    head = repository.resolve("HEAD")
+    return first_commits(repository, head) if head else frozenset()
+
+
+def _visible_files(source: Path, repository: Repository | None) -> dict[str, Path]:
+    """Its docs and code, less what git ignores or any task in or above it hides."""
+    if repository:
         unignored = paths_in(repository.run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
-        listed = [root / path for path in unignored]
+        listed = [repository.root / path for path in unignored]
     else:
-        root, roots, listed = source, frozenset(), list(islice(source.rglob("*"), MAX_FILES + 1))
+        listed = list(islice(source.rglob("*"), MAX_FILES + 1))
     inside = {path.relative_to(source).as_posix(): path for path in listed if path.is_relative_to(source)}
     if len(inside) > MAX_FILES:
         raise UsageError(f"{source} holds over {MAX_FILES:,} files. Give a smaller folder, such as its docs.")
-    hidden = hidden_by_tasks(
-        [*map(str, listed)], [str(path) for path in listed if path.is_symlink()], [source], _refuse
-    )
-    return {
-        name: path
-        for name, path in inside.items()
-        if (DOCS.search(f"{source.name}/{name}") or CODE.search(name))
-        and not (is_private(Path(name)) or SECRETIVE.search(name) or hidden(str(path)))
-        and os.path.realpath(path) == str(path)
-        and path.is_file()
-        and path.stat().st_size <= MAX_FILE_BYTES
-    }, roots
+    links = [str(path) for path in listed if path.is_symlink()]
+    is_hidden = hidden_by_tasks([str(path) for path in listed], links, [source], _refuse)
+    visible = {}
+    for name, path in inside.items():
+        if not (DOCS.search(f"{source.name}/{name}") or CODE.search(name)):
+            continue
+        if is_private(Path(name)) or SECRETIVE.search(name) or is_hidden(str(path)):
+            continue
+        if _is_small_regular_file(path):
+            visible[name] = path
+    return visible
+
+
+def _is_small_regular_file(path: Path) -> bool:
+    passes_no_link = os.path.realpath(path) == str(path)
+    return passes_no_link and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
 
 
 def _refuse(folder: str, error: UsageError) -> None:
@@ -87,39 +137,75 @@ def _refuse(folder: str, error: UsageError) -> None:
 
 def distil(stored: StoredRun, name: str | None, teacher: Teacher | None, *, force: bool) -> Json:
     """Only the tree is read, which holds what the run's agents saw: never a held-out score or output."""
-    state, project = stored.state, stored_project(stored.root, stored.record, {})
-    task, tree, repository = project.task, state.tree, project.repository
+    state = stored.state
+    project = stored_project(stored.root, stored.record, {})
+    task = project.task
+    repository = project.repository
+    tree = state.tree
     if state.state == "running":
         raise UsageError(f"Run {state.id} is still going. Wait for its end, or `sapwood stop` it.")
-    if not (learned := _lessons(tree)):
+    learned = _lessons(tree)
+    if not learned:
         raise UsageError(f"Run {state.id} finished no attempt, so it has nothing to teach.")
+
     marks = marks_of(repository, project.rules(), repository.resolve(state.baseline))
-    home = (stored.root / project.folder).name
-    place = place_for(name or f"lessons-{home[:40]}-{marks.goal[:4]}", marks, force=force)
-    earlier = read_skill(place.parent, "user").body.splitlines() if place.exists() and not force else []
-    earlier = [each for each in earlier if each not in learned and re.match(r"[-*\d]", each)]
-    aim = f"{one_line(task.goal, 300)} Metric: {task.metric}, to {task.direction}."
-    description = f"What earlier runs learned on this task: {aim}"
-    body = "\n".join([f"From a run on: {one_line(task.goal, 100)}", *learned, *earlier[:MAX_LESSONS]])
+    folder_name = (stored.root / project.folder).name
+    default_name = f"lessons-{folder_name[:NAME_FOLDER_CHARACTERS]}-{marks.goal[:NAME_DIGEST_CHARACTERS]}"
+    skill_file = place_for(name or default_name, marks, force=force)
+    earlier = []
+    if skill_file.exists() and not force:
+        lines = read_skill(skill_file.parent, "user").body.splitlines()
+        earlier = [line for line in lines if line not in learned and LIST_ITEM.match(line)]
+
+    aim = f"{one_line(task.goal, DESCRIPTION_GOAL_CHARACTERS)} Metric: {task.metric}, to {task.direction}."
     if teacher:
-        asked = section("Write a skill for later runs on this task and others like it", [clip(task.goal, 2000), aim])
-        description, body = teacher.skill(asked + section("Evidence", learned) + section("Known before", earlier), {})
+        material = (
+            section(
+                "Write a skill for later runs on this task and others like it", [clip(task.goal, GOAL_CHARACTERS), aim]
+            )
+            + section("Evidence", learned)
+            + section("Known before", earlier)
+        )
+        description, body = teacher.skill(material, {})
+        author = teacher.label
+    else:
+        description = f"What earlier runs learned on this task: {aim}"
+        heading = f"From a run on: {one_line(task.goal, HEADING_GOAL_CHARACTERS)}"
+        body = "\n".join([heading, *learned, *earlier[:MAX_LESSONS]])
+        author = "rule"
     secrets = Secrets.of(task)
-    source = f"run {state.id} of {home}, by {teacher.label if teacher else 'rule'}"
-    return save(place, secrets.redact(description), secrets.redact(body), source, marks)
+    source = f"run {state.id} of {folder_name}, by {author}"
+    return save(skill_file, secrets.redact(description), secrets.redact(body), source, marks)
 
 
 def _lessons(tree: Tree) -> list[str]:
     """The most telling first, since a brief may have room for the start alone."""
+    merged = [node for node in tree.finished if node.status == "merged"]
+    merged.sort(key=lambda node: -(tree.gain(node) or 0))
+    not_merged = [node for node in tree.finished if node.status != "merged"]
+    earliest = lessons.earliest(not_merged)
+    in_order = [
+        *merged[:LEADING_MERGES],
+        *earliest[:LEADING_SETBACKS],
+        *merged[LEADING_MERGES:MAX_MERGES],
+        *earliest,
+        *reversed(not_merged),
+    ]
+    lines = list(dict.fromkeys(_lesson_line(tree, node) for node in in_order))
+    if tree.root.insight:
+        lines.insert(0, f"- Overall: {one_line(tree.root.insight, INSIGHT_CHARACTERS)}")
+    return lines[:MAX_LESSONS]
 
-    def told(node: Node) -> str:
-        verdict = "Worked" if node.status == "merged" else "Failed" if node.dev is None else "Not kept"
-        gain = "" if node.dev is None else f", dev gain {number(tree.gain(node), signed=True)}"
-        why = " ".join(filter(None, (one_line(node.lesson, 300), one_line(node.reason, 160))))
-        return f"- {verdict}{gain}: {one_line(node.hypothesis, 140)} — {why}".rstrip(" —")
 
-    wins = sorted((node for node in tree.finished if node.status == "merged"), key=lambda n: -(tree.gain(n) or 0))
-    rest = [node for node in tree.finished if node.status != "merged"]
-    walls = lessons.founding(rest)
-    lines = list(dict.fromkeys(map(told, [*wins[:2], *walls[:4], *wins[2:12], *walls, *rest[::-1]])))
-    return ([f"- Overall: {one_line(tree.root.insight, 450)}"] * bool(tree.root.insight) + lines)[:MAX_LESSONS]
+def _lesson_line(tree: Tree, node: Node) -> str:
+    if node.status == "merged":
+        outcome = "Worked"
+    elif node.dev is None:
+        outcome = "Failed"
+    else:
+        outcome = "Not kept"
+    if node.dev is not None:
+        outcome += f", dev gain {number(tree.gain(node), signed=True)}"
+    reasons = (one_line(node.lesson, LESSON_CHARACTERS), one_line(node.reason, REASON_CHARACTERS))
+    why = " ".join(reason for reason in reasons if reason)
+    return f"- {outcome}: {one_line(node.hypothesis, HYPOTHESIS_CHARACTERS)} — {why}".rstrip(" —")

@@ -67,7 +67,7 @@ def _block(opening: re.Match[str], introduction: str, files: Mapping[str, str]) 
     first_lines = _body(opening, fences[0]) if fences else ""
     named = _named_paths(introduction, opening["info"], first_lines, files)
     path = max(named or files, key=lambda path: likeness(files[path], first_lines))
-    closing, clear = _closing_fence(opening, fences, path, files[path])
+    closing, has_clear_end = _closing_fence(opening, fences, path, files[path])
     return CodeBlock(
         start=opening.start(),
         end=closing.end() if closing else opening.end(),
@@ -76,7 +76,7 @@ def _block(opening: re.Match[str], introduction: str, files: Mapping[str, str]) 
         body=_body(opening, closing) if closing else "",
         path=path,
         labelled=bool(named),
-        has_clear_end=clear,
+        has_clear_end=has_clear_end,
     )
 
 
@@ -99,10 +99,12 @@ def _named_paths(introduction: str, info: str, body: str, files: Mapping[str, st
         labels.append(first_line)
     for label in labels:
         words = {word.rstrip(".").removeprefix("./") for word in re.findall(r"[\w./+-]+", label)}
-        if named := [path for path in files if path in words or (" " in path and path in label)]:
-            return named
-        if named := [path for path in files if PurePosixPath(path).name in words]:
-            return named
+        by_path = [path for path in files if path in words or (" " in path and path in label)]
+        if by_path:
+            return by_path
+        by_file_name = [path for path in files if PurePosixPath(path).name in words]
+        if by_file_name:
+            return by_file_name
     return []
 
 
@@ -122,8 +124,9 @@ def _closing_fence(
     fences_before = _count_fences(old, opening["fence"])
     if fences_before:
         fences_now = _count_fences(_body(opening, last), opening["fence"])
-        only_reading = len(ends) == 1 and (fences_now > fences_before or last is fences[-1])
-        return last, fences_now == fences_before or only_reading
+        is_only_possible_end = len(ends) == 1 and (fences_now > fences_before or last is fences[-1])
+        is_certain = fences_now == fences_before or is_only_possible_end
+        return last, is_certain
     if is_prose(path):
         return last, len(ends) == 1
     finished = (end for end in ends if not _stops_midway(_body(opening, end)))
@@ -157,7 +160,8 @@ def _holds_end_of_reasoning(body: str, old: str) -> bool:
 
 
 def _count_fences(text: str, fence: str) -> int:
-    return sum(line["fence"] == fence and not line["indent"] for line in FENCE_LINE.finditer(text))
+    unindented = [line["fence"] for line in FENCE_LINE.finditer(text) if not line["indent"]]
+    return unindented.count(fence)
 
 
 def _stops_midway(code: str) -> bool:

@@ -39,6 +39,9 @@ DEFINITION = re.compile(
 REMOVAL = re.compile(r"\b(remov|delet|drop|strip|eliminat)", re.IGNORECASE)
 DEAD_CODE = re.compile(r"\b(unused|dead)\b", re.IGNORECASE)
 READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\bargv\b")
+# Only the start of a line is matched, which bounds the time that a very long one takes.
+MATCHED_CHARACTERS = 200
+MISSING_NAMES_LISTED = 5
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Assignment = ast.Assign | ast.AnnAssign
 
@@ -55,19 +58,21 @@ def why_partial(path: str, old: str, new: str, hypothesis: str = "") -> str | No
         return "starts in the middle"
     if _imports_itself(path, new) and not _imports_itself(path, old):
         return "only uses the file"
-    old_tree = parse_python(old) if path.endswith(".py") else None
-    new_tree = parse_python(new) if old_tree else None
-    if old_tree and new_tree:
-        missing = _still_wanted(_lost_interface(old_tree, new_tree), hypothesis)
-        missing |= _used_but_undefined(old_tree, new_tree)
-    elif old_tree and _is_script(old_tree):
-        # A script need keep no name, and the evaluation will show the model its syntax error.
-        missing = set()
-    else:
-        missing = _still_wanted(_lost_definitions(old, new), hypothesis)
-    if missing:
-        return f"lacks {', '.join(sorted(missing)[:5])}"
+    if missing := _missing_names(path, old, new, hypothesis):
+        return f"lacks {', '.join(sorted(missing)[:MISSING_NAMES_LISTED])}"
     return None
+
+
+def _missing_names(path: str, old: str, new: str, hypothesis: str) -> set[str]:
+    old_module = parse_python(old) if path.endswith(".py") else None
+    new_module = parse_python(new) if old_module else None
+    if old_module and new_module:
+        lost = _still_wanted(_lost_interface(old_module, new_module), hypothesis)
+        return lost | _used_but_undefined(old_module, new_module)
+    if old_module and _is_script(old_module):
+        # A script need keep no name, and the evaluation will show the model its syntax error.
+        return set()
+    return _still_wanted(_lost_definitions(old, new), hypothesis)
 
 
 def is_fragment_of(path: str, code: str, other: str) -> bool:
@@ -76,26 +81,26 @@ def is_fragment_of(path: str, code: str, other: str) -> bool:
         return False
     names = defined_names(code)
     has_fewer_names = names < defined_names(other)
-    other_tree = parse_python(other) if path.endswith(".py") else None
-    if other_tree is None:
+    other_module = parse_python(other) if path.endswith(".py") else None
+    if other_module is None:
         return bool(names) and has_fewer_names
-    tree = parse_python(code)
-    if tree and _used_but_undefined(other_tree, tree):
+    module = parse_python(code)
+    if module and _used_but_undefined(other_module, module):
         return True
-    is_program = _is_script(tree) if tree else bool(READS_INPUT.search(code))
+    is_program = _is_script(module) if module else bool(READS_INPUT.search(code))
     if is_program:
         return False
-    return has_fewer_names or _is_script(other_tree)
+    return has_fewer_names or _is_script(other_module)
 
 
 def is_usage_of(code: str, other: str) -> bool:
     """Whether both are Python, and `code` uses the functions or classes of `other` and defines none of them."""
-    tree = parse_python(code)
-    other_tree = parse_python(other)
-    if tree is None or other_tree is None:
+    module = parse_python(code)
+    other_module = parse_python(other)
+    if module is None or other_module is None:
         return False
-    offered = _functions_and_classes(other_tree.body)
-    return bool(offered & _used_names(tree)) and not offered & _functions_and_classes(tree.body)
+    offered = _functions_and_classes(other_module.body)
+    return bool(offered & _used_names(module)) and not offered & _functions_and_classes(module.body)
 
 
 def defined_names(text: str) -> set[str]:
@@ -112,8 +117,8 @@ def _elision(old: str, new: str) -> str | None:
     old_lines = [line for line in old.splitlines() if line.strip()]
     new_lines = [line for line in new.splitlines() if line.strip()]
     added = set(new_lines) - set(old_lines)
-    placeholders = {line for line in added if PLACEHOLDER.match(line[:200])}
-    remarks = placeholders | {line for line in added if REMARK.match(line[:200])}
+    placeholders = {line for line in added if PLACEHOLDER.match(line[:MATCHED_CHARACTERS])}
+    remarks = placeholders | {line for line in added if REMARK.match(line[:MATCHED_CHARACTERS])}
     if not remarks:
         return None
     for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old_lines, new_lines).get_opcodes():
@@ -123,7 +128,7 @@ def _elision(old: str, new: str) -> str | None:
             line = new_lines[index]
             if line not in remarks:
                 continue
-            describes_code = written and line not in placeholders and not _ends_its_scope(new_lines, index)
+            describes_code = bool(written) and line not in placeholders and not _ends_its_scope(new_lines, index)
             if not describes_code and not _are_rewritten(gone, written):
                 return line.strip()
     return None
@@ -210,9 +215,9 @@ def _functions_and_classes(body: list[ast.stmt]) -> set[str]:
     return {node.name for node in body if isinstance(node, Definition)}
 
 
-def _is_script(tree: ast.Module) -> bool:
+def _is_script(module: ast.Module) -> bool:
     """Whether it acts or reads its input when it is run, and does not only define things."""
-    for node in tree.body:
+    for node in module.body:
         if isinstance(node, ast.If | ast.For | ast.While | ast.With):
             return True
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
@@ -234,13 +239,13 @@ def _definitions(body: list[ast.stmt]) -> dict[str, ast.stmt]:
     return found
 
 
-def _used_names(tree: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+def _used_names(syntax: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(syntax) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
 
 
-def _bound_names(tree: ast.AST) -> set[str]:
+def _bound_names(syntax: ast.AST) -> set[str]:
     names: set[str] = set()
-    for node in ast.walk(tree):
+    for node in ast.walk(syntax):
         if isinstance(node, Definition):
             names.add(node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

@@ -53,8 +53,10 @@ def rewritten_files(reply: str, shown: Mapping[str, str], hypothesis: str, *, cu
         if _is_written_again_unfenced(whole, old, blocks, answer):
             raise RefusedError(f"it has code for {path} outside its block. Give the whole file once, in one block.")
         changed[path] = whole.body.replace("\n", "\r\n") if "\r\n" in old else whole.body
+    if not blocks_with_code:
+        raise RefusedError("no block in it is the whole file.")
     if not changed:
-        raise RefusedError("it changed nothing." if blocks_with_code else "no block in it is the whole file.")
+        raise RefusedError("it changed nothing.")
     return changed
 
 
@@ -68,18 +70,12 @@ def _answer(reply: str, shown: Mapping[str, str]) -> str:
 
 def _whole_version(blocks: list[CodeBlock], old: str, hypothesis: str, *, is_only_file: bool) -> CodeBlock | None:
     """The one version among the blocks for a file, or None if they are asides to another file."""
-    pieces = {block: partial for block in blocks if (partial := _why_partial(block, old, hypothesis))}
-    candidates = [block for block in blocks if block not in pieces]
-    for block in candidates:
-        if any(_belongs_to(block, other, old) for other in candidates):
-            pieces[block] = "is only a part"
-    versions = [block for block in candidates if block not in pieces]
+    pieces = _pieces(blocks, old, hypothesis)
+    versions = [block for block in blocks if block not in pieces]
     if not versions:
-        for piece, partial in reversed(pieces.items()):
+        for piece, reason in reversed(pieces.items()):
             if is_only_file or _is_meant_for_file(piece, old):
-                raise RefusedError(
-                    f"its block for {piece.path} {partial}. Write the whole file, with every part of it."
-                )
+                raise RefusedError(f"its block for {piece.path} {reason}. Write the whole file, with every part of it.")
         return None
     # The old file before the new one is a quotation. After it, it may be a return to the old one.
     if len(versions) > 1 and _same(versions[0].body, old):
@@ -93,6 +89,19 @@ def _whole_version(blocks: list[CodeBlock], old: str, hypothesis: str, *, is_onl
     if not is_only_file and not _is_meant_for_file(whole, old):
         raise RefusedError("a block in it named no file. Put each file's path on the line before its block.")
     return whole
+
+
+def _pieces(blocks: list[CodeBlock], old: str, hypothesis: str) -> dict[CodeBlock, str]:
+    """The blocks that are not the whole file, each with the reason."""
+    pieces = {}
+    for block in blocks:
+        if reason := _why_partial(block, old, hypothesis):
+            pieces[block] = reason
+    candidates = [block for block in blocks if block not in pieces]
+    for block in candidates:
+        if any(_belongs_to(block, other, old) for other in candidates):
+            pieces[block] = "is only a part"
+    return pieces
 
 
 def _why_partial(block: CodeBlock, old: str, hypothesis: str) -> str | None:
@@ -118,12 +127,12 @@ def _belongs_to(block: CodeBlock, other: CodeBlock, old: str) -> bool:
         return False
     if is_fragment_of(block.path, block.body, other.body):
         return True
-    follows_in_other_language = block.start > other.start and other.language and block.language != other.language
-    if not follows_in_other_language or block.labelled:
+    if block.labelled or block.start <= other.start:
         return False
-    return (
-        len(block.body) < len(other.body) and max(likeness(block.body, old), likeness(block.body, other.body)) < ALIKE
-    )
+    is_other_language = bool(other.language) and block.language != other.language
+    if not is_other_language or len(block.body) >= len(other.body):
+        return False
+    return max(likeness(block.body, old), likeness(block.body, other.body)) < ALIKE
 
 
 def _is_meant_for_file(block: CodeBlock, old: str) -> bool:
