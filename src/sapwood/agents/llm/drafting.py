@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from sapwood.agents.context.briefs import prompt
 from sapwood.errors import UsageError
@@ -29,13 +29,15 @@ DATA_HEAD_BYTES = 400
 DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".txt")
 
 
-# The names of these two classes are sent to the model, as any docstring of theirs would be.
+# The titles of these two classes are sent to the model, as any docstring of theirs would be.
 class NewFile(BaseModel):
     path: str
     content: str
 
 
 class EvaluatorDraft(BaseModel):
+    model_config = ConfigDict(title="Draft")
+
     metric: str = Field(min_length=1)
     direction: Literal["minimize", "maximize"]
     dev: str = Field(min_length=1)
