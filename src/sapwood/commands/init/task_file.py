@@ -2,61 +2,88 @@
 
 import json
 import re
-from typing import Any
+from dataclasses import dataclass
 
 from sapwood.task.formats.common import Table
 
-# Each key's comment and, for a key that is worth showing when unset, an example.
-KEYS: dict[str, dict[str, tuple[str, Any]]] = {
-    "": {
-        "goal": ("what the agents are told to do", None),
-        "metric": ("the name under which the evaluator reports its score", None),
-        "direction": ("maximize or minimize", None),
-    },
+NEEDS_ESCAPING = re.compile('["\n]')
+NOT_ALLOWED_IN_LITERAL = re.compile(r"'''|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+@dataclass(frozen=True)
+class KeyHelp:
+    comment: str = ""
+    # For a key that is worth showing, commented out, when it is unset.
+    example: object = None
+
+
+TOP_LEVEL_HELP = {
+    "goal": KeyHelp("what the agents are told to do"),
+    "metric": KeyHelp("the name under which the evaluator reports its score"),
+    "direction": KeyHelp("maximize or minimize"),
+}
+SECTION_HELP = {
     "files": {
-        "edit": ("gitignore-style patterns; default: all that is neither protected nor hidden", ["src"]),
-        "protect": ("readable, never changed; so is any file that a command below names", ["data"]),
-        "hide": ("kept from the agents", ["data/test"]),
-        "blocks": ("only lines inside EVOLVE-BLOCK markers may change", None),
+        "edit": KeyHelp("gitignore-style patterns; default: all that is neither protected nor hidden", ["src"]),
+        "protect": KeyHelp("readable, never changed; so is any file that a command below names", ["data"]),
+        "hide": KeyHelp("kept from the agents", ["data/test"]),
+        "blocks": KeyHelp("only lines inside EVOLVE-BLOCK markers may change"),
     },
     "evaluate": {
-        "produce": ("runs first, without the hidden files; the commands below grade its output", None),
-        "dev": ("guides the search", None),
-        "test": ("held out; decides merges. Without it, the result is not held out", "python eval.py test"),
-        "final": ("run only after the search, for the reported gain", "python eval.py final"),
-        "check": ("must pass before a candidate is scored", "pytest -q"),
-        "timeout": ("for each command: seconds, or like 10m", "10m"),
-        "timed": ("each evaluation has the machine to itself", None),
+        "produce": KeyHelp("runs first, without the hidden files; the commands below grade its output"),
+        "dev": KeyHelp("guides the search"),
+        "test": KeyHelp("held out; decides merges. Without it, the result is not held out", "python eval.py test"),
+        "final": KeyHelp("run only after the search, for the reported gain", "python eval.py final"),
+        "check": KeyHelp("must pass before a candidate is scored", "pytest -q"),
+        "timeout": KeyHelp("for each command: seconds, or like 10m", "10m"),
+        "timed": KeyHelp("each evaluation has the machine to itself"),
     },
-    "gate": {"min_gain": ("the least gain worth a merge", "2%")},
-    "budget": {"attempts": ("the first limit reached ends the run; also tokens, usd and time", 20)},
-    "coordinator": {"model": ("or agent, or command", "anthropic:NAME")},
-    "executor": {"model": ("default: the coordinator's", "anthropic:NAME")},
+    "gate": {"min_gain": KeyHelp("the least gain worth a merge", "2%")},
+    "budget": {"attempts": KeyHelp("the first limit reached ends the run; also tokens, usd and time", 20)},
+    "coordinator": {"model": KeyHelp("or agent, or command", "anthropic:NAME")},
+    "executor": {"model": KeyHelp("default: the coordinator's", "anthropic:NAME")},
     "sandbox": {
-        "network": ("commands have none by default", True),
-        "read": ("further folders, read-only", ["~/datasets"]),
-        "mount": ("workspace folders, shown at absolute paths", None),
+        "network": KeyHelp("commands have none by default", True),
+        "read": KeyHelp("further folders, read-only", ["~/datasets"]),
+        "mount": KeyHelp("workspace folders, shown at absolute paths"),
     },
 }
 
 
 def task_text(table: Table, heading: list[str]) -> str:
+    """Each text of the `heading` becomes a comment of one line."""
     lines = [f"# {' '.join(text.split())}" for text in heading]
-    for name, keys in KEYS.items():
-        section = table.get(name, {}) if name else {key: table[key] for key in keys if key in table}
-        lines += ["", f"[{name}]"] if name else [""]
-        for key in {**keys, **section}:
-            comment, example = keys.get(key, ("", None))
-            if section.get(key):
-                lines.append(f"{key} = {_value(section[key])}{f'  # {comment}' * bool(comment)}")
-            elif example:
-                lines.append(f"# {key} = {_value(example)}  # {comment}")
+    top_level = {key: table[key] for key in TOP_LEVEL_HELP if key in table}
+    lines.append("")
+    lines += _key_lines(top_level, TOP_LEVEL_HELP)
+    for name, help_by_key in SECTION_HELP.items():
+        lines += ["", f"[{name}]"]
+        lines += _key_lines(table.get(name, {}), help_by_key)
     return "\n".join(lines) + "\n"
 
 
-def _value(value: Any) -> str:
+def _key_lines(values: Table, help_by_key: dict[str, KeyHelp]) -> list[str]:
+    """The keys that have a comment come first."""
+    lines = []
+    for key in dict.fromkeys([*help_by_key, *values]):
+        key_help = help_by_key.get(key, KeyHelp())
+        if values.get(key):
+            line = f"{key} = {_toml(values[key])}"
+        elif key_help.example:
+            line = f"# {key} = {_toml(key_help.example)}"
+        else:
+            continue
+        if key_help.comment:
+            line += f"  # {key_help.comment}"
+        lines.append(line)
+    return lines
+
+
+def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_value(key)} = {_value(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, str) and re.search('["\n]', value) and not re.search(r"'''|[\x00-\x08\x0b-\x1f\x7f]", value):
+        pairs = [f"{_toml(key)} = {_toml(item)}" for key, item in value.items()]
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, str) and NEEDS_ESCAPING.search(value) and not NOT_ALLOWED_IN_LITERAL.search(value):
         return f"'''{value}'''"
+    # JSON leaves the delete character as it is, and TOML does not allow that.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

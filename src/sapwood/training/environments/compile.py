@@ -120,15 +120,14 @@ class Compiler:
         goal = self.goal or teacher.goal(overview(folder, paths))
         setback = ""
         for _ in range(TRIES):
-            messages: list[str] = []
             advice = f"{EVALUATOR_ADVICE}\n\n{setback}"
-            setup = Setup(folder, {"goal": goal}, self.settings, None, messages.append, advice=advice)
+            setup = Setup(folder, {"goal": goal}, self.settings, None, lambda _: None, advice=advice)
             try:
                 _set_up_in_two_stages(setup, folder)
             except UsageError as error:
                 failure = f"The teacher's evaluator failed. {error}"
                 self.tell(one_line(failure, FAILURE_CHARACTERS))
-                draft = clip(_draft_among(messages), CODE_CHARACTERS)
+                draft = clip(setup.draft_text, CODE_CHARACTERS)
                 setback = f"{draft}\n\nThat draft failed, and was removed. Repair it.\n{error}"
             else:
                 # The teacher is no part of the task.
@@ -211,13 +210,6 @@ def _set_up_in_two_stages(setup: Setup, folder: Path) -> None:
     for path in (folder / TASK_FILE, *reversed(setup.made)):
         remove(str(path))
     raise UsageError("It has no `produce` command, so candidate code would meet the answers.")
-
-
-def _draft_among(messages: list[str]) -> str:
-    for message in messages:
-        if message.startswith("The model's draft"):
-            return message
-    return ""
 
 
 def _editable_code(project: Project, folder: Path) -> dict[str, str]:
