@@ -10,6 +10,7 @@ from typing import cast
 from sapwood.agents.interfaces import Change
 from sapwood.engine import savings
 from sapwood.engine.agent_workspace import SandboxedWorkspace, evidence_of
+from sapwood.engine.commits import commit_for_node, graft_on_trunk, move_branch
 from sapwood.engine.item_check import doubt_of_items
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import CandidateFailedError, compare
@@ -50,13 +51,13 @@ class Judge:
         async with self._one_at_a_time:
             await self._challenge_trunk(node)
             if node.status == "merged":
-                await session.move_branch()
+                await move_branch(session)
         return None
 
     async def _challenge_trunk(self, node: Node) -> None:
         session, state, scorer = self._session, self._session.state, self._session.scorer
         attempt = state.attempts[node.id]
-        candidate = node.commit if attempt.base == "parent" else await session.on_trunk(node)
+        candidate = node.commit if attempt.base == "parent" else await graft_on_trunk(session, node)
         if conflicts := candidate is None:
             if not self._may_replace_trunk(node):
                 return self._redo(node, CONFLICT)
@@ -122,7 +123,7 @@ class Judge:
             return stacked
         if not (grafted := await in_thread(lambda: session.repository.graft(start, change, trunk))):
             return stacked
-        options = (stacked, await session.commit(grafted, trunk, node))
+        options = (stacked, await commit_for_node(session, grafted, trunk, node))
         scores = {each: (await session.scorer.dev(node.id, each, seed)).score for each in options}
         return max(options, key=lambda each: -math.inf if (score := scores[each]) is None else tree.sign * score)
 

@@ -41,11 +41,14 @@ class Journal:
             self._listener(self.state, Notice(message))
 
     def charge(self, role: str, node: str, spend: Spend, *, replacing: tuple[int, Spend] | None = None) -> int:
+        """Returns the entry's number. `replacing` is the number and spend of an earlier entry that this corrects."""
+        replaced_entry = None
         if replacing:
-            self.state.ledger.charge(role, node, replacing[1], -1)
+            replaced_entry, replaced_spend = replacing
+            self.state.ledger.charge(role, node, replaced_spend, -1)
         self.state.ledger.charge(role, node, spend)
         self._written.set()
-        return self.record.add_spend(role, node, spend, replacing=replacing[0] if replacing else None)
+        return self.record.add_spend(role, node, spend, replacing=replaced_entry)
 
     def add_message(self, conversation: str, node: str, message: Json) -> None:
         self.last_progress = time.monotonic()

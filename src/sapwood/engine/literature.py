@@ -1,8 +1,9 @@
 """The researcher at work for a run: prior work before the first ideas and at a plateau, and notes on novelty."""
 
 import asyncio
-from collections.abc import Iterator
+import logging
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +20,25 @@ from sapwood.text import one_line
 if TYPE_CHECKING:
     from sapwood.agents.research.library import Library
 
+logger = logging.getLogger(__name__)
+
 # Reading must leave the budget to the attempts.
 BUDGET_SHARE = 0.2
+# What a question quotes: the goal, the idea in hand, and the latest hypotheses that were tried.
+GOAL_CHARACTERS = 1000
+IDEA_CHARACTERS = 600
+TRIED_CHARACTERS = 100
+TRIED_QUOTED = 8
+
+
+@dataclass(frozen=True)
+class _Topic:
+    # "prior", "plateau" or "novelty".
+    kind: str
+    # The node that it is about.
+    node: str
+    # What to search for first.
+    query: str
 
 
 class LiteratureSearch:
@@ -29,21 +47,22 @@ class LiteratureSearch:
         self._library: Library | None = None
         self._closing = ExitStack()
         self._one_at_a_time = asyncio.Lock()
-        self._tried = {(each["kind"], each["node"]) for each in session.state.research}
+        self._asked = {(finding["kind"], finding["node"]) for finding in session.state.research}
 
     async def open(self) -> "Library":
         from sapwood.agents.research.library import Library
 
-        settings, state = self._session.pool.settings, self._session.state
-        if not self._library:
-            library, here = (
-                Library(settings.secrets, self._session.journal.note),
-                settings.repository.root / state.folder,
-            )
-            self._closing.callback(library.close)
-            await library.open(settings.rules.task.research.sources, here, self._visible, f"{here}\0{state.task_file}")
-            self._library = library
-        return self._library
+        if self._library:
+            return self._library
+        settings = self._session.pool.settings
+        state = self._session.state
+        library = Library(settings.secrets, self._session.journal.note)
+        self._closing.callback(library.close)
+        task_folder = settings.repository.root / state.folder
+        task_key = f"{task_folder}\0{state.task_file}"
+        await library.open(settings.rules.task.research.sources, task_folder, self._may_read, task_key)
+        self._library = library
+        return library
 
     def close(self) -> None:
         self._closing.close()
@@ -53,66 +72,83 @@ class LiteratureSearch:
         if not self._session.team.researcher:
             return
         async with self._one_at_a_time:
-            for kind, node, query in list(self._due(before_ideas)):
-                if (kind, node) not in self._tried and not self._over_share():
-                    self._tried.add((kind, node))
-                    try:
-                        await self._consult(kind, node, query)
-                    except SapwoodError as error:
-                        self._session.journal.note(f"The run goes on without that research. {error}")
+            for topic in self._topics_due(before_ideas=before_ideas):
+                if (topic.kind, topic.node) in self._asked or self._has_spent_its_share():
+                    continue
+                self._asked.add((topic.kind, topic.node))
+                try:
+                    await self._research(topic)
+                except SapwoodError as error:
+                    self._session.journal.note(f"The run goes on without that research. {error}")
 
-    def _due(self, before_ideas: bool) -> Iterator[tuple[str, str, str]]:
-        """Each question's kind, the node that it is about, and what to search for first."""
-        state, task = self._session.state, self._session.task
+    def _topics_due(self, *, before_ideas: bool) -> list[_Topic]:
+        state = self._session.state
+        task = self._session.task
+        topics = []
         if before_ideas:
-            yield "prior", ROOT, task.goal
+            topics.append(_Topic("prior", ROOT, task.goal))
             # Once for each trunk: the same sources would give the same answer.
             if state.since_merge >= task.research.plateau:
-                yield "plateau", state.tree.trunk.id, task.goal
-        for node in state.merged if task.research.novelty else ():
-            yield "novelty", node.id, node.hypothesis
+                topics.append(_Topic("plateau", state.tree.trunk.id, task.goal))
+        if task.research.novelty:
+            for node in state.merged:
+                topics.append(_Topic("novelty", node.id, node.hypothesis))
+        return topics
 
-    async def _consult(self, kind: str, node: str, query: str) -> None:
+    async def _research(self, topic: _Topic) -> None:
         from sapwood.agents.research.researcher import Inquiry
 
-        session, journal, tree = self._session, self._session.journal, self._session.tree
-        tried = "; ".join(one_line(each.hypothesis, 100) for each in tree.finished[-8:])
-        question = prompt(
-            f"research-{kind}", goal=one_line(session.task.goal, 1000), idea=one_line(query, 600), tried=tried
-        )
+        session = self._session
+        journal = session.journal
+        logger.debug("researching %s for node %s", topic.kind, topic.node)
+        question = self._question(topic)
+        charged_until = journal.record.seconds
 
-        charged_to = journal.record.seconds
-
-        def converse() -> Conversation:
-            nonlocal charged_to
-            journal.charge("researcher", node, Spend(busy_seconds=journal.record.seconds - charged_to))
-            charged_to = journal.record.seconds
-            if self._over_share():
+        def new_conversation() -> Conversation:
+            nonlocal charged_until
+            journal.charge("researcher", topic.node, Spend(busy_seconds=journal.record.seconds - charged_until))
+            charged_until = journal.record.seconds
+            if self._has_spent_its_share():
                 raise BudgetSpentError("share")
-            return Conversation(session.budget_guard.open("researcher", node))
+            return Conversation(session.budget_guard.open("researcher", topic.node))
 
         assert session.team.researcher
-        turns = session.task.research.turns
-        inquiry = Inquiry(question, query, await self.open(), session.team.researcher, converse, turns)
-        found = await inquiry.answer(session.agents_time())
-        # What a stop cut short is asked again after a resume.
-        if found["stop_reason"] != "stopped" and (inquiry.turns or found["stop_reason"] == "no more results"):
-            asked = {"kind": kind, "node": node, "after": len(tree.finished), "question": question}
-            journal.emit(events.Researched({**asked, **found}))
+        library = await self.open()
+        max_turns = session.task.research.turns
+        inquiry = Inquiry(question, topic.query, library, session.team.researcher, new_conversation, max_turns)
+        answer = await inquiry.answer(session.deadlines.for_agent())
 
-    def _over_share(self) -> bool:
+        # What a stop cut short is asked again after a resume.
+        if answer["stop_reason"] == "stopped":
+            return
+        if inquiry.turns or answer["stop_reason"] == "no more results":
+            asked = {"kind": topic.kind, "node": topic.node, "after": len(session.tree.finished), "question": question}
+            journal.emit(events.Researched({**asked, **answer}))
+
+    def _question(self, topic: _Topic) -> str:
+        latest = self._session.tree.finished[-TRIED_QUOTED:]
+        return prompt(
+            f"research-{topic.kind}",
+            goal=one_line(self._session.task.goal, GOAL_CHARACTERS),
+            idea=one_line(topic.query, IDEA_CHARACTERS),
+            tried="; ".join(one_line(node.hypothesis, TRIED_CHARACTERS) for node in latest),
+        )
+
+    def _has_spent_its_share(self) -> bool:
         ledger = self._session.state.ledger
         spent = ledger.by_role.get("researcher", Spend())
-        return max(ledger.limits.shares(spent, spent.busy_seconds).values()) >= BUDGET_SHARE
+        shares = ledger.limits.shares(spent, spent.busy_seconds)
+        return max(shares.values()) >= BUDGET_SHARE
 
-    def _visible(self, real_path: str) -> bool:
+    def _may_read(self, real_path: str) -> bool:
         """Of the checkout, it reads what a workspace shows. Outside, all but what is held out."""
-        settings, path = self._session.pool.settings, Path(real_path)
+        settings = self._session.pool.settings
+        layout = settings.layout
+        path = Path(real_path)
         if not path.is_relative_to(settings.repository.root):
-            return not any(
-                path.is_relative_to(top.resolve())
-                for top in (*settings.layout.hidden_outside, *settings.permissions.deny)
-            )
+            held_out = (*layout.hidden_outside, *settings.permissions.deny)
+            return not any(path.is_relative_to(top.resolve()) for top in held_out)
         inside = path.relative_to(settings.repository.root)
-        lent = any(each.as_posix() in settings.layout.borrowed for each in (inside, *inside.parents))
-        return (lent or inside.as_posix() in settings.layout.files) and not settings.rules.hidden(inside.as_posix())
+        is_borrowed = any(each.as_posix() in layout.borrowed for each in (inside, *inside.parents))
+        is_in_workspace = is_borrowed or inside.as_posix() in layout.files
+        return is_in_workspace and not settings.rules.hidden(inside.as_posix())

@@ -35,7 +35,7 @@ async def measure_baseline(session: Session) -> None:
     too_small = f"A time budget of {duration(state.ledger.limits.time or 0)} is too small for one attempt"
     for split, label in plan:
         try:
-            async with asyncio.timeout(session.seconds_left()):
+            async with asyncio.timeout(session.deadlines.seconds_left()):
                 reading = await scorer.measure(ROOT, state.baseline, split, scorer.seed(label), keep_failure=False)
         except TimeoutError:
             raise UsageError(f"{too_small}: it ran out while scoring the baseline. Raise budget.time.") from None
@@ -45,7 +45,7 @@ async def measure_baseline(session: Session) -> None:
         if reading.failure:
             raise BaselineFailedError(reading, session.pool.settings)
         if label == "baseline/dev/0":
-            dev, left = reading.score, session.seconds_left()
+            dev, left = reading.score, session.deadlines.seconds_left()
             if left is not None and left < (needed := reading.seconds * FEWEST_EVALUATIONS):
                 raise UsageError(
                     f"{too_small}: an evaluation takes {duration(reading.seconds)}, and the baseline, the gate "
@@ -60,7 +60,7 @@ async def bring_scores_up_to_date(session: Session) -> str | None:
     """Before a run goes on. Returns the limit that left no room for that, if one did."""
     task, state = session.task, session.state
     try:
-        async with asyncio.timeout(session.seconds_left() if state.scores_outdated else None):
+        async with asyncio.timeout(session.deadlines.seconds_left() if state.scores_outdated else None):
             # Neither what `setup` makes nor a folder outside is watched, so the scores themselves must tell.
             may_differ = task.evaluate.setup or task.sandbox.read
             if may_differ and not state.scores_outdated and await session.scorer.trunk_has_moved():
@@ -135,7 +135,7 @@ async def _measure_gain(
 
     def looks() -> Generator[Look, Sample, Estimate]:
         # By now the split has run once, so its time is known.
-        seconds = session.seconds_left()
+        seconds = session.deadlines.seconds_left()
         costs = [] if seconds is None else [(seconds, scorer.seconds(split))]
         costs += [(state.ledger.left(name), each) for name, each in scorer.dearest.items() if each]
         repeats = min((int(left / (2.2 * each)) for left, each in costs if left < math.inf), default=None)

@@ -18,42 +18,61 @@ from sapwood.text import list_some
 
 def find_project(here: Path, task_file: Path | None, settings: Mapping[str, Any]) -> Project:
     """A task named sapwood.toml, or in another tool's format, runs in its own folder. Any other runs at the root."""
-    path = (here / task_file).resolve() if task_file else here
-    if task_file and path.name == "task.toml" and recognise(path.parent):
-        path = path.parent
-    foreign = path.is_dir() and not (path / TASK_FILE).exists()
-    repository = Repository(path if foreign else here)
-    root = repository.root
-    places = [path] if task_file else [place for place in (here, *here.parents) if place.is_relative_to(root)]
-    if path.is_dir():
-        for place in places:
-            if (place / TASK_FILE).exists():
-                break
-            if found := recognise(place):
-                return _foreign_project(repository, place, *found, settings)
-        path = place / TASK_FILE
-    inside = path.relative_to(root).as_posix() if path.is_relative_to(root) else None
-    folder = inside.rpartition("/")[0] if inside and path.name == TASK_FILE else ""
-    return Project(repository, load_task(path, settings), folder, inside)
+    path = _named_task(here, task_file) if task_file else here
+    if not path.is_dir():
+        return _project_from_file(Repository(here), path, settings)
+
+    # A task in another tool's format may lie in another repository.
+    repository = Repository(here if (path / TASK_FILE).exists() else path)
+    if task_file:
+        folders = [path]
+    else:
+        folders = [folder for folder in (here, *here.parents) if folder.is_relative_to(repository.root)]
+    for folder in folders:
+        if (folder / TASK_FILE).exists():
+            return _project_from_file(repository, folder / TASK_FILE, settings)
+        if found := recognise(folder):
+            format_name, table = found
+            return _foreign_project(repository, folder, format_name, table, settings)
+    # There is no task, and loading says so.
+    return _project_from_file(repository, folders[-1] / TASK_FILE, settings)
+
+
+def _named_task(here: Path, task_file: Path) -> Path:
+    """Another tool's task.toml stands for its folder."""
+    path = (here / task_file).resolve()
+    if path.name == "task.toml" and recognise(path.parent):
+        return path.parent
+    return path
+
+
+def _project_from_file(repository: Repository, path: Path, settings: Mapping[str, Any]) -> Project:
+    task = load_task(path, settings)
+    if not path.is_relative_to(repository.root):
+        return Project(repository, task, "", None)
+    task_file = path.relative_to(repository.root).as_posix()
+    folder = task_file.rpartition("/")[0] if path.name == TASK_FILE else ""
+    return Project(repository, task, folder, task_file)
 
 
 def project_in(repository: Repository, place: Path, table: Table, settings: Mapping[str, Any]) -> Project:
     """A task that has no file."""
     task = build_task(table, with_default_model(settings), f"the task in {place}")
-    return Project(repository, task, "/".join(place.relative_to(repository.root).parts), None)
+    folder = "/".join(place.relative_to(repository.root).parts)
+    return Project(repository, task, folder, None)
 
 
 def _foreign_project(
-    repository: Repository, place: Path, name: str, table: Table, settings: Mapping[str, Any]
+    repository: Repository, place: Path, format_name: str, table: Table, settings: Mapping[str, Any]
 ) -> Project:
     if "direction" not in table:
         raise UsageError(
-            f"This {name} task does not say whether a higher score is better, and that is never guessed. "
+            f"This {format_name} task does not say whether a higher score is better, and that is never guessed. "
             f"Run `sapwood init --direction maximize`, or `minimize`, in {place}."
         )
     if missing := table.pop("new_files", None):
         raise UsageError(
-            f"This {name} task has no {list_some(list(missing))} to improve. `sapwood init` writes a start."
+            f"This {format_name} task has no {list_some(list(missing))} to improve. `sapwood init` writes a start."
         )
     if table["files"].get("edit") == []:
         raise UsageError(f"{harbor.edit_question(place)} Run `sapwood init --edit FILE` in {place}.")

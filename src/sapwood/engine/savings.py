@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import replace
+from typing import TypeGuard
 
 from sapwood.engine.session import Session
 from sapwood.engine.side_by_side import compare
@@ -15,6 +16,7 @@ from sapwood.text import number
 MOST_PAIRS = 4
 # A gain that deserves a look, whatever the process's time shows.
 STARTLING_RATIO = 100
+# How many of the evaluator's files are searched for an excuse.
 EVALUATOR_FILES = 5
 
 
@@ -23,39 +25,50 @@ async def measure_saving(session: Session, node: Node, candidate: str, split: st
 
     def pairs() -> Generator[Look, Sample, None]:
         for repeat in range(MOST_PAIRS):
-            saving = _saving(session, candidate, split)
-            if saving is None or saving.plainly_shows or not saving.must_show:
+            if not _is_undecided(_saving_so_far(session, candidate, split)):
                 return
             yield Look("candidate", repeat)
             yield Look("trunk", repeat)
 
-    saving = _saving(session, candidate, split)
-    if saving is None or saving.plainly_shows or not saving.must_show:
+    saving = _saving_so_far(session, candidate, split)
+    if not _is_undecided(saving):
         return saving
-    if has_excuse(*await in_thread(lambda: _sources(session, candidate)), saving):
+    evaluator_source, added_source = await in_thread(lambda: _sources(session, candidate))
+    if has_excuse(evaluator_source, added_source, saving):
         return replace(saving, excused=True)
     await compare(session, node.id, pairs, split, session.state.trunk, candidate, "saving")
-    return _saving(session, candidate, split)
+    return _saving_so_far(session, candidate, split)
+
+
+def _is_undecided(saving: Saving | None) -> TypeGuard[Saving]:
+    return saving is not None and not saving.plainly_shows and saving.must_show
 
 
 def _sources(session: Session, candidate: str) -> tuple[str, str]:
     """The evaluator's command and files, and the lines that the candidate adds."""
-    repository, state = session.repository, session.state
-    files = session.pool.settings.rules.scoring[:EVALUATOR_FILES]
-    evaluator = [repository.text("cat-file", "blob", f"{state.baseline}:{path}") for path in files]
-    added = [text[1:] for text in repository.diff(state.trunk, candidate).splitlines() if text.startswith("+")]
-    return "\n".join([session.task.evaluate.dev, *evaluator]), "\n".join(added)
+    repository = session.repository
+    state = session.state
+    evaluator = [session.task.evaluate.dev]
+    for path in session.pool.settings.rules.scoring[:EVALUATOR_FILES]:
+        evaluator.append(repository.text("cat-file", "blob", f"{state.baseline}:{path}"))
+    diff = repository.diff(state.trunk, candidate)
+    added = [line.removeprefix("+") for line in diff.splitlines() if line.startswith("+")]
+    return "\n".join(evaluator), "\n".join(added)
 
 
-def _saving(session: Session, candidate: str, split: str) -> Saving | None:
-    scorer = session.scorer
-    behaviour = scorer.behaviour.get(split)
-    before, after = scorer.timings(session.state.trunk, split), scorer.timings(candidate, split)
-    if not session.task.gate.process_time or session.task.evaluate.timed is False:
+def _saving_so_far(session: Session, candidate: str, split: str) -> Saving | None:
+    """By the evaluations that have been made. None if the score is no timing, or either side has none."""
+    task = session.task
+    if not task.gate.process_time or task.evaluate.timed is False:
         return None
-    if not (behaviour and behaviour.took_time and behaviour.form and before and after):
+    behaviour = session.scorer.behaviour.get(split)
+    if not behaviour or not behaviour.took_time or not behaviour.form:
         return None
-    return saving_of(session.task.metric, behaviour.form.unit, before, after)
+    before = session.scorer.timings(session.state.trunk, split)
+    after = session.scorer.timings(candidate, split)
+    if not before or not after:
+        return None
+    return saving_of(task.metric, behaviour.form.unit, before, after)
 
 
 def is_false(saving: Saving | None) -> bool:
@@ -73,11 +86,21 @@ def doubt_of(session: Session, saving: Saving | None, trunk_dev: float, candidat
     """Why a gain in a timing, which code can't refuse, may still be too good to be true."""
     if saving and not saving.shows:
         return f"{explain(saving)}."
+    if not _score_is_timing(session):
+        return None
     low, high = sorted((trunk_dev, candidate_dev))
-    limit = STARTLING_RATIO if saving else TOO_GOOD_RATIO
-    task, behaviour = session.task, session.scorer.behaviour.get("dev")
-    is_timing = task.evaluate.timed or is_rate(task.metric) or bool(behaviour and behaviour.took_time)
-    if is_timing and task.evaluate.timed is not False and low > 0 and high / low >= limit:
+    doubtful_ratio = STARTLING_RATIO if saving else TOO_GOOD_RATIO
+    if low > 0 and high / low >= doubtful_ratio:
         scores = f"from {number(trunk_dev)} to {number(candidate_dev)}"
         return f"Its score on dev went {scores}, by a factor of {high / low:,.0f}."
     return None
+
+
+def _score_is_timing(session: Session) -> bool:
+    task = session.task
+    if task.evaluate.timed is not None:
+        return task.evaluate.timed
+    if is_rate(task.metric):
+        return True
+    behaviour = session.scorer.behaviour.get("dev")
+    return bool(behaviour and behaviour.took_time)

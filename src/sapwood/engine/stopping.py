@@ -20,11 +20,13 @@ EVALUATION_SLACK_SECONDS = 8.0
 
 
 class StoppedError(Exception):
-    pass
+    """Work was cut off after the user had asked for a stop."""
 
 
 @asynccontextmanager
 async def cut_off_when(is_due: Callable[[], bool]) -> AsyncIterator[None]:
+    """Cancel the body, and raise `StoppedError`, once `is_due` says so."""
+
     async def watch() -> None:
         while not is_due():
             await asyncio.sleep(POLL_SECONDS)
@@ -46,7 +48,10 @@ async def cut_off_when(is_due: Callable[[], bool]) -> AsyncIterator[None]:
 def stop_has_waited(journal: Journal) -> bool:
     """Outside the search nothing takes the user's acts, so a stop lies in the inbox."""
     stops = [path for path, act in inbox.waiting(journal.record.folder) if act["action"] == "stop"]
-    return bool(stops) and time.time() - stops[0].stat().st_mtime >= GRACE_SECONDS
+    if not stops:
+        return False
+    waited = time.time() - stops[0].stat().st_mtime
+    return waited >= GRACE_SECONDS
 
 
 def is_stuck_after_stop(session: Session) -> bool:
@@ -55,4 +60,5 @@ def is_stuck_after_stop(session: Session) -> bool:
     patience = SILENT_SECONDS
     if session.scorer.under_way:
         patience = EVALUATION_FACTOR * session.scorer.slowest + EVALUATION_SLACK_SECONDS
-    return time.monotonic() - session.journal.last_progress > patience
+    silent_for = time.monotonic() - session.journal.last_progress
+    return silent_for > patience
