@@ -13,9 +13,9 @@ import sapwood
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs, owning
 from sapwood.views.report import page as pages
-from sapwood.views.report.panel import MAX_DIFF_LINES, highlighted
+from sapwood.views.report.diff import MAX_DIFF_LINES, highlighted
 from sapwood.views.report.story import story
-from sapwood.views.web.server import Follower
+from sapwood.views.web.follower import Follower
 from testbed.project import SECRET
 from testbed.simulated_run import simulate
 from tests.views.samples import MARKUP

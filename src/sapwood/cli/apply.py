@@ -5,7 +5,7 @@ import click
 import sapwood
 from sapwood.cli.flags import json_flag, run_flag, verbose_flag
 from sapwood.cli.output import print_result
-from sapwood.views.terminal import text as terminal
+from sapwood.views.terminal.apply import render_applied
 
 
 @click.command()
@@ -15,4 +15,4 @@ from sapwood.views.terminal import text as terminal
 @json_flag
 def apply(run: str | None, force: bool, as_json: bool) -> None:
     """Put the winning change into the working tree."""
-    print_result(sapwood.apply(run, force=force), as_json, terminal.applied)
+    print_result(sapwood.apply(run, force=force), as_json, render_applied)

@@ -8,7 +8,7 @@ import click
 import sapwood
 from sapwood.cli.flags import agent_flags, json_flag, verbose_flag
 from sapwood.cli.output import Json, print_result, tell
-from sapwood.views.terminal import text as terminal
+from sapwood.views.terminal.text import harmless
 
 
 @click.command()
@@ -43,7 +43,7 @@ def init(as_json: bool, **flags: Any) -> None:
 
 
 def _ask(question: str, default: str | None) -> str:
-    answer = click.prompt(terminal.harmless(question), default, show_default=bool(default), err=True)
+    answer = click.prompt(harmless(question), default, show_default=bool(default), err=True)
     return str(answer).strip()
 
 

@@ -10,7 +10,8 @@ import click
 
 import sapwood
 from sapwood.cli.flags import VERBOSE
-from sapwood.views.terminal import text as terminal
+from sapwood.views.terminal.status import render_status
+from sapwood.views.terminal.text import harmless
 
 Json = dict[str, Any]
 Render = Callable[[Any], str]
@@ -18,14 +19,14 @@ Render = Callable[[Any], str]
 
 def say(text: str) -> None:
     """Print a result, on standard output."""
-    click.echo(terminal.harmless(text))
+    click.echo(harmless(text))
 
 
 def tell(text: str) -> None:
     """Print progress, on standard error."""
     # A reader that has gone away must not end an hours-long run.
     with suppress(OSError):
-        click.echo(terminal.harmless(text), err=True)
+        click.echo(harmless(text), err=True)
 
 
 def print_result(document: Any, as_json: bool, render: Render) -> None:
@@ -47,7 +48,7 @@ def printing_if_stopped(as_json: bool, render: Render) -> Iterator[None]:
 
 def follow_run(search: Callable[..., Json], as_json: bool, **arguments: Any) -> None:
     """Call `sapwood.run` or its like, show its progress, and print the run however it ends."""
-    with printing_if_stopped(as_json, terminal.status):
+    with printing_if_stopped(as_json, render_status):
         if _shows_live_panel():
             from sapwood.views.terminal.live import watching
 
@@ -55,7 +56,7 @@ def follow_run(search: Callable[..., Json], as_json: bool, **arguments: Any) -> 
                 summary = search(progress=progress, watch=watch, **arguments)
         else:
             summary = search(progress=tell, **arguments)
-        print_result(summary, as_json, terminal.status)
+        print_result(summary, as_json, render_status)
 
 
 def _shows_live_panel() -> bool:

@@ -5,7 +5,7 @@ import click
 import sapwood
 from sapwood.cli.flags import json_flag, run_flag
 from sapwood.cli.output import Json, print_result
-from sapwood.views.terminal import text as terminal
+from sapwood.views.terminal.node import render_node, transcript_lines
 
 
 @click.command()
@@ -19,5 +19,5 @@ def show(node: str, transcript: bool, run: str | None, as_json: bool) -> None:
 
 
 def _render(node: Json) -> str:
-    transcripts = terminal.transcripts(node.get("transcripts", []))
-    return "\n".join([terminal.node(node), *transcripts])
+    transcripts = transcript_lines(node.get("transcripts", []))
+    return "\n".join([render_node(node), *transcripts])

@@ -5,7 +5,7 @@ import click
 import sapwood
 from sapwood.cli.flags import json_flag, run_flag
 from sapwood.cli.output import print_result
-from sapwood.views.terminal import text as terminal
+from sapwood.views.terminal.status import render_status
 
 
 @click.command()
@@ -13,4 +13,4 @@ from sapwood.views.terminal import text as terminal
 @json_flag
 def status(run: str | None, as_json: bool) -> None:
     """Show a run's result and spend, live or ended."""
-    print_result(sapwood.status(run), as_json, terminal.status)
+    print_result(sapwood.status(run), as_json, render_status)

@@ -11,12 +11,12 @@ from sapwood.store.runs import StoredRun
 from sapwood.store.state import RunState
 from sapwood.views.notes import held_out_trials, notes_on, objection, reported_split
 
+DECIMALS = 3
+
 
 def summary(run: StoredRun) -> Json:
-    state, total = run.state, run.state.ledger.total
-    result = state.result
-    gain = result.gain if result and state.state == "finished" else None
-    split = reported_split(state)
+    state = run.state
+    is_running = state.state == "running"
     notes = notes_on(run)
     return {
         "objection": objection(state),
@@ -28,48 +28,41 @@ def summary(run: StoredRun) -> Json:
         "goal": state.task["goal"],
         "metric": state.task["metric"],
         "direction": state.task["direction"],
-        "baseline": _scores(run, state.baseline, state.baseline_git_tree, result.baseline if result else None),
-        "best": _scores(run, state.trunk, state.trunk_git_tree, result.best if result else None)
-        | {"node": state.tree.trunk.id},
-        "gain": gain and {**gain, "split": split},
-        "held_out": split != "dev",
+        "baseline": _baseline(run),
+        "best": _best(run),
+        "gain": _gain(state),
+        "held_out": reported_split(state) != "dev",
         "consulted": _consulted(run),
         "sandbox": state.sandbox,
         "sealed": state.sealed,
         "notes": [note.in_full for note in notes],
         "warnings": [note.in_full for note in notes if note.is_warning],
-        "paused": state.steering.paused and state.state == "running",
-        "awaiting": [_awaited(state, node, kind) for node, kind in state.steering.awaiting.items()],
-        "activity": activity.read(run.folder) if state.state == "running" else [],
-        "steering": [
-            {"seconds": seconds, "action": act.action, "node": act.node, "text": act.text}
-            for seconds, act in state.steering.acts
-        ],
+        "paused": is_running and state.steering.paused,
+        "awaiting": _awaited_approvals(state),
+        "activity": activity.read(run.folder) if is_running else [],
+        "steering": _steering_acts(state),
         "research": state.research,
         "budget": asdict(state.ledger.limits),
-        "spent": spend(total)
-        | {
-            "seconds": round(run.record.seconds, 3),
-            "by_role": {role: spend(each) for role, each in state.ledger.by_role.items()},
-        },
+        "spent": _total_spend(run),
         "nodes": [node.public() | {"left_out": node.left_out} for node in state.tree.nodes.values()],
     }
-
-
-def _awaited(state: RunState, node: str, kind: str) -> Json:
-    candidate = state.attempts[node].candidate_tree if kind == "merge" else None
-    return {"node": node, "kind": kind, "candidate": candidate}
 
 
 def unreadable(run: str, error: UnreadableRunError) -> Json:
     """What stands in a list for a run whose record can't be read. It has the fields that scripts look into."""
     return {
-        **dict.fromkeys(("stop_reason", "branch", "goal", "metric", "direction", "gain", "objection")),
+        "stop_reason": None,
+        "branch": None,
+        "goal": None,
+        "metric": None,
+        "direction": None,
+        "gain": None,
+        "objection": None,
         "run": run,
         "state": "unreadable",
         "error": str(error),
-        "baseline": dict.fromkeys(("dev", "test", "commit")),
-        "best": dict.fromkeys(("dev", "test", "commit", "node")),
+        "baseline": {"dev": None, "test": None, "commit": None},
+        "best": {"dev": None, "test": None, "commit": None, "node": None},
         "notes": [],
         "warnings": [],
         "spent": spend(Spend()) | {"seconds": 0.0, "by_role": {}},
@@ -78,16 +71,19 @@ def unreadable(run: str, error: UnreadableRunError) -> Json:
 
 
 def spend(amounts: Spend) -> Json:
-    counts = {name: round(value, 3) for name, value in asdict(amounts).items() if name != "unpriced_tokens"}
-    return counts | {"tokens": amounts.tokens, "usd": amounts.dollars}
+    document = {name: round(value, DECIMALS) for name, value in asdict(amounts).items()}
+    del document["unpriced_tokens"]
+    document["tokens"] = amounts.tokens
+    document["usd"] = amounts.dollars
+    return document
 
 
 def node_detail(run: StoredRun, node_id: str) -> Json:
+    state = run.state
     node = find_node(run, node_id)
-    attempt, research = run.state.attempts.get(node.id), run.state.research
-    novelty = [each for each in research if each["kind"] == "novelty" and each["node"] == node.id]
+    attempt = state.attempts.get(node.id)
     return {
-        "objection": objection(run.state) if node.status == "merged" else None,
+        "objection": objection(state) if node.status == "merged" else None,
         **node.public(),
         "plan": node.plan,
         "prior": node.prior,
@@ -95,43 +91,108 @@ def node_detail(run: StoredRun, node_id: str) -> Json:
         "children": node.children,
         "start": node.start,
         "start_dev": node.start_dev,
-        "gain": run.state.tree.gain(node),
+        "gain": state.tree.gain(node),
         "rounds": [asdict(each) for each in node.rounds],
         "summary": node.summary,
         "lesson": node.lesson,
         "left_out": node.left_out,
-        "gate": attempt and attempt.evidence,
-        "review": attempt and attempt.review,
-        "novelty": novelty[-1] if novelty else None,
-        "prior_work": [each for each in research if each["kind"] != "novelty" and node.id == ROOT],
-        "spent": spend(run.state.ledger.by_node.get(node.id, Spend())),
+        "gate": attempt.evidence if attempt else None,
+        "review": attempt.review if attempt else None,
+        "novelty": _latest_novelty(state, node),
+        "prior_work": _prior_work(state, node),
+        "spent": spend(state.ledger.by_node.get(node.id, Spend())),
     }
 
 
 def transcripts(run: StoredRun, node_id: str) -> list[Json]:
-    return [
-        {"role": name.partition("/")[0], "messages": run.record.messages(name)}
-        for name in run.record.conversations(find_node(run, node_id).id)
-    ]
+    node = find_node(run, node_id)
+    conversations = []
+    for name in run.record.conversations(node.id):
+        # As in "executor/1.2/0".
+        role = name.partition("/")[0]
+        conversations.append({"role": role, "messages": run.record.messages(name)})
+    return conversations
 
 
 def find_node(run: StoredRun, node_id: str) -> Node:
+    """By its id, or as "root" or "best"."""
     tree = run.state.tree
-    node = {"root": tree.root, "best": tree.trunk}.get(node_id) or tree.nodes.get(node_id)
-    if node is None:
+    if node_id == "root":
+        return tree.root
+    if node_id == "best":
+        return tree.trunk
+    if node_id not in tree.nodes:
         raise UsageError(f"Run {run.state.id} has no node {node_id!r}. `sapwood tree` lists them; {ROOT} is the root.")
-    return node
+    return tree.nodes[node_id]
 
 
-def _scores(run: StoredRun, commit: str, tree: str, afresh: float | None) -> Json:
-    scores: Json = {split: run.record.median_score(tree, split) for split in ("dev", "test")}
-    if afresh is not None and run.state.result:
-        scores[run.state.result.split] = afresh
-    return scores | {"commit": commit}
+def _baseline(run: StoredRun) -> Json:
+    state = run.state
+    scores = _median_scores(run, state.baseline_git_tree)
+    if state.result and state.result.baseline is not None:
+        scores[state.result.split] = state.result.baseline
+    return scores | {"commit": state.baseline}
+
+
+def _best(run: StoredRun) -> Json:
+    state = run.state
+    scores = _median_scores(run, state.trunk_git_tree)
+    if state.result and state.result.best is not None:
+        scores[state.result.split] = state.result.best
+    return scores | {"commit": state.trunk, "node": state.tree.trunk.id}
+
+
+def _median_scores(run: StoredRun, git_tree: str) -> Json:
+    return {split: run.record.median_score(git_tree, split) for split in ("dev", "test")}
+
+
+def _gain(state: RunState) -> Json | None:
+    result = state.result
+    if state.state != "finished" or not result or not result.gain:
+        return None
+    return {**result.gain, "split": result.split}
 
 
 def _consulted(run: StoredRun) -> Json:
     return {
         "trials": held_out_trials(run.state),
-        **{split: run.record.evaluations(split) for split in ("test", "final")},
+        "test": run.record.evaluations("test"),
+        "final": run.record.evaluations("final"),
     }
+
+
+def _awaited_approvals(state: RunState) -> list[Json]:
+    approvals = []
+    for node, kind in state.steering.awaiting.items():
+        candidate = state.attempts[node].candidate_tree if kind == "merge" else None
+        approvals.append({"node": node, "kind": kind, "candidate": candidate})
+    return approvals
+
+
+def _steering_acts(state: RunState) -> list[Json]:
+    acts = []
+    for seconds, act in state.steering.acts:
+        acts.append({"seconds": seconds, "action": act.action, "node": act.node, "text": act.text})
+    return acts
+
+
+def _total_spend(run: StoredRun) -> Json:
+    ledger = run.state.ledger
+    document = spend(ledger.total)
+    document["seconds"] = round(run.record.seconds, DECIMALS)
+    document["by_role"] = {role: spend(amounts) for role, amounts in ledger.by_role.items()}
+    return document
+
+
+def _latest_novelty(state: RunState, node: Node) -> Json | None:
+    for finding in reversed(state.research):
+        if finding["kind"] == "novelty" and finding["node"] == node.id:
+            return finding
+    return None
+
+
+def _prior_work(state: RunState, node: Node) -> list[Json]:
+    """It is about the whole goal, so it is shown with the root."""
+    if node.id != ROOT:
+        return []
+    return [finding for finding in state.research if finding["kind"] != "novelty"]

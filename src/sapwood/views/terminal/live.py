@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -19,7 +20,10 @@ from sapwood.text import count, duration, number, one_line
 from sapwood.views.terminal.text import harmless
 
 MAX_WORKERS = 8
-AMOUNTS: dict[str, Callable[[float], str]] = {
+MAX_INSIGHTS = 3
+ID_WIDTH = 20
+BAR_WIDTH = 24
+AMOUNT_FORMATS: dict[str, Callable[[float], str]] = {
     "attempts": "{:,}".format,
     "tokens": "{:,}".format,
     "usd": "${:.2f}".format,
@@ -27,10 +31,23 @@ AMOUNTS: dict[str, Callable[[float], str]] = {
 }
 
 
+class _Clock(NamedTuple):
+    """The run's clock and the machine's, at the last event."""
+
+    run_seconds: float
+    monotonic: float
+
+
+class _Insight(NamedTuple):
+    node: str
+    text: str
+
+
 @contextmanager
 def watching() -> Iterator[tuple[Callable[[str], None], Listener]]:
     """Yields `progress` and `watch` for `sapwood.run`. Drawing happens in a thread of its own."""
-    console, view = Console(stderr=True, markup=False, emoji=False, highlight=False), LiveView()
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    view = LiveView()
 
     def progress(text: str) -> None:
         # A terminal that has gone away must not end an hours-long run.
@@ -49,73 +66,111 @@ def watching() -> Iterator[tuple[Callable[[str], None], Listener]]:
 class LiveView:
     def __init__(self) -> None:
         self._state: RunState | None = None
-        self._clock = (0.0, 0.0)
-        self._insights: deque[tuple[str, str]] = deque(maxlen=3)
+        self._clock = _Clock(0.0, 0.0)
+        # Newest first.
+        self._insights: deque[_Insight] = deque(maxlen=MAX_INSIGHTS)
 
     def watch(self, state: RunState, event: events.Event | events.Notice) -> None:
         self._state = state
         if not isinstance(event, events.Notice):
-            self._clock = (state.now, time.monotonic())
+            self._clock = _Clock(state.now, time.monotonic())
         if isinstance(event, events.HandedIn) and event.insight:
-            self._insights.appendleft((event.node, event.insight))
+            self._insights.appendleft(_Insight(event.node, event.insight))
         elif isinstance(event, events.Reflected):
-            for node in event.nodes:
-                if node in event.insights and all(node != each for each, _ in self._insights):
-                    self._insights.appendleft((node, event.insights[node]))
+            self._add_reflections(event)
 
     def draw(self) -> RenderableType:
         """The loop goes on changing the state, so each collection is copied, in one step, before it is read."""
-        if (state := self._state) is None:
+        state = self._state
+        if state is None:
             return Group()
         paused = state.steering.paused
-        now = self._clock[0] + (0 if paused else time.monotonic() - self._clock[1])
+        now = self._run_seconds(paused=paused)
+        shares = state.ledger.limits.shares(state.ledger.total, now)
+
         rows = Table.grid(Column(style="dim", no_wrap=True), Column(ratio=1), padding=(0, 2), expand=True)
-        rows.add_row("best", _best(state))
-        total, limits = state.ledger.total, state.ledger.limits
-        shares = limits.shares(total, now)
-        for name, used in zip(AMOUNTS, (total.attempts, total.tokens, total.usd, now), strict=True):
-            if name in shares:
-                bar = Table.grid(padding=(0, 2))
-                filled = ProgressBar(1, shares[name], 24, complete_style="green", finished_style="yellow")
-                bar.add_row(filled, _cell(f"{AMOUNTS[name](used)} of {AMOUNTS[name](getattr(limits, name))}"))
-                rows.add_row(name, bar)
-            elif used:
-                rows.add_row(name, _cell(AMOUNTS[name](used)))
+        rows.add_row("best", _best_score(state))
+        _add_budget_rows(rows, state, shares, now)
         running = [node for node in list(state.tree.running.values()) if node.id in state.attempts]
-        for node in running[:MAX_WORKERS]:
-            doing = f"{_doing(state, node)}, {duration(now - state.attempts[node.id].started_at)}"
-            rows.add_row("working", _cell(node.hypothesis, f"{one_line(node.id, 20)}: {doing}", "yellow"))
-        if len(running) > MAX_WORKERS:
-            rows.add_row("", _cell(f"and {len(running) - MAX_WORKERS} more"))
-        elif not running and not paused:
+        if running:
+            _add_worker_rows(rows, state, running, now)
+        elif not paused:
             rows.add_row("working", _cell(_between_attempts(state, shares)))
-        for node_id, insight in list(self._insights):
-            rows.add_row("learned", _cell(insight, f"{one_line(node_id, 20)}:", "cyan"))
-        # Attempts are charged as they start, so the pace is that of the finished ones.
-        used = max((shares | {"attempts": len(state.tree.finished) / (limits.attempts or float("inf"))}).values())
-        left = f"about {duration(now * max(0, 1 - used) / used)} left" if used and state.tree.finished else ""
-        title = Text("PAUSED: `sapwood steer continue` goes on" if paused else left, "bold")
+        for insight in list(self._insights):
+            rows.add_row("learned", _cell(insight.text, f"{one_line(insight.node, ID_WIDTH)}:", "cyan"))
+
+        if paused:
+            title = Text("PAUSED: `sapwood steer continue` goes on", "bold")
+        else:
+            title = Text(_time_left(state, shares, now), "bold")
         hint = Text("`sapwood ui` shows more; Ctrl-C stops, and can be resumed")
         return Panel(rows, title=title, title_align="left", subtitle=hint, subtitle_align="right", border_style="dim")
 
+    def _add_reflections(self, event: events.Reflected) -> None:
+        for node in event.nodes:
+            is_shown = any(insight.node == node for insight in self._insights)
+            if node in event.insights and not is_shown:
+                self._insights.appendleft(_Insight(node, event.insights[node]))
 
-def _best(state: RunState) -> Text:
-    tree = state.tree
-    if tree.root.dev is None or tree.trunk.dev is None:
+    def _run_seconds(self, *, paused: bool) -> float:
+        clock = self._clock
+        if paused:
+            return clock.run_seconds
+        return clock.run_seconds + (time.monotonic() - clock.monotonic)
+
+
+def _best_score(state: RunState) -> Text:
+    baseline = state.tree.root.dev
+    best = state.tree.trunk.dev
+    if baseline is None or best is None:
         return _cell("no score yet")
-    change = f" ({(tree.trunk.dev - tree.root.dev) / abs(tree.root.dev):+.1%})" if tree.root.dev else ""
-    against = f"on dev, from {number(tree.root.dev)}{change} in {count(len(state.merged), 'merge')}"
-    score = f"{one_line(state.task['metric'], 30)} {number(tree.trunk.dev)}"
-    return _cell(against if state.merged else "on dev, the baseline", score, "bold green" if state.merged else "bold")
+    score = f"{one_line(state.task['metric'], 30)} {number(best)}"
+    if not state.merged:
+        return _cell("on dev, the baseline", score, "bold")
+    start = number(baseline)
+    if baseline:
+        start += f" ({(best - baseline) / abs(baseline):+.1%})"
+    return _cell(f"on dev, from {start} in {count(len(state.merged), 'merge')}", score, "bold green")
 
 
-def _doing(state: RunState, node: Node) -> str:
+def _add_budget_rows(rows: Table, state: RunState, shares: dict[str, float], now: float) -> None:
+    total = state.ledger.total
+    limits = state.ledger.limits
+    amounts = {"attempts": total.attempts, "tokens": total.tokens, "usd": total.usd, "time": now}
+    for name, used in amounts.items():
+        show = AMOUNT_FORMATS[name]
+        if name in shares:
+            limit = getattr(limits, name)
+            rows.add_row(name, _bar(shares[name], f"{show(used)} of {show(limit)}"))
+        elif used:
+            rows.add_row(name, _cell(show(used)))
+
+
+def _bar(share: float, caption: str) -> Table:
+    filled = ProgressBar(total=1, completed=share, width=BAR_WIDTH, complete_style="green", finished_style="yellow")
+    bar = Table.grid(padding=(0, 2))
+    bar.add_row(filled, _cell(caption))
+    return bar
+
+
+def _add_worker_rows(rows: Table, state: RunState, running: list[Node], now: float) -> None:
+    for node in running[:MAX_WORKERS]:
+        elapsed = duration(now - state.attempts[node.id].started_at)
+        lead = f"{one_line(node.id, ID_WIDTH)}: {_stage(state, node)}, {elapsed}"
+        rows.add_row("working", _cell(node.hypothesis, lead, "yellow"))
+    if len(running) > MAX_WORKERS:
+        rows.add_row("", _cell(f"and {len(running) - MAX_WORKERS} more"))
+
+
+def _stage(state: RunState, node: Node) -> str:
     attempt = state.attempts[node.id]
     if node.id in state.steering.awaiting:
         return "waits for your approval"
-    if attempt.handed_in:
-        return "in review" if attempt.evidence else "at the gate"
-    return f"round {len(node.rounds) + 1}"
+    if not attempt.handed_in:
+        return f"round {len(node.rounds) + 1}"
+    if attempt.evidence:
+        return "in review"
+    return "at the gate"
 
 
 def _between_attempts(state: RunState, shares: dict[str, float]) -> str:
@@ -123,9 +178,24 @@ def _between_attempts(state: RunState, shares: dict[str, float]) -> str:
         return "scoring the baseline"
     if state.steering.awaiting:
         return "waiting for your approval"
-    return "finishing, and measuring the gain afresh" if max(shares.values()) >= 1 else "the coordinator is thinking"
+    if max(shares.values()) >= 1:
+        return "finishing, and measuring the gain afresh"
+    return "the coordinator is thinking"
 
 
-def _cell(text: str, lead: str = "", style: str = "") -> Text:
-    parts = ((harmless(f"{lead}  ") if lead else "", style), harmless(one_line(text, 300)))
-    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+def _time_left(state: RunState, shares: dict[str, float], now: float) -> str:
+    """How long the scarcest resource will last at the pace so far."""
+    finished = len(state.tree.finished)
+    # Attempts are charged as they start, so the pace is that of the finished ones.
+    attempt_limit = state.ledger.limits.attempts
+    finished_share = finished / attempt_limit if attempt_limit else 0.0
+    used = max((shares | {"attempts": finished_share}).values())
+    if not finished or not used:
+        return ""
+    return f"about {duration(now * max(0, 1 - used) / used)} left"
+
+
+def _cell(text: str, lead: str = "", lead_style: str = "") -> Text:
+    if lead:
+        lead = harmless(f"{lead}  ")
+    return Text.assemble((lead, lead_style), harmless(one_line(text, 300)), no_wrap=True, overflow="ellipsis")

@@ -6,7 +6,7 @@ from sapwood.store.documents import Json
 from sapwood.store.state import RunState
 from sapwood.text import count, list_some, number, one_line
 from sapwood.views.research import cited
-from sapwood.views.terminal.text import awaiting
+from sapwood.views.terminal.phrases import awaiting
 
 
 def describe(state: RunState, event: events.Event | events.Notice) -> str | None:

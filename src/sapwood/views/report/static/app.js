@@ -13,7 +13,10 @@ function tell(story) {
   update("foot", `Started ${story.created.slice(0, 16).replace("T", " at ")} UTC. Of held-out data, only scores are shown.`,
     REPORT?.left_out > 0 && [` To keep this file small, ${number(REPORT.left_out)} of the nodes are not in full. `, command("ui"), " has them."]);
   for (const draw of [drawAnswer, drawSteering, drawSteps, drawLists, drawOutlook, drawResearch, drawSpend]) draw();
-  if (first) (view.chosen = story.best.node), foldQuietBranches();
+  if (first) {
+    view.chosen = story.best.node;
+    foldQuietBranches();
+  }
   layOutTree();
   // A growing tree stays in sight until its reader takes hold of it.
   if (!view.held) fitTree(0.8);
@@ -48,8 +51,12 @@ async function poll() {
   const began = performance.now();
   try {
     const news = await ask("story", { since: view.story?.version ?? "" });
-    if (news.nodes) tell(news);
-    else (view.story.now = news.now), drawAnswer();
+    if (news.nodes) {
+      tell(news);
+    } else {
+      view.story.now = news.now;
+      drawAnswer();
+    }
   } catch (error) {
     toast(error instanceof TypeError ? "The dashboard's server has gone. `sapwood ui` starts another." : error.message);
     console.warn(error);
@@ -65,7 +72,10 @@ $("play").onclick = () => {
   update("play", "Hold");
   replay(view.moment ?? 0);
 };
-$("moment").oninput = () => (stopReplay(), replay($("moment").valueAsNumber));
+$("moment").oninput = () => {
+  stopReplay();
+  replay($("moment").valueAsNumber);
+};
 $("change").ontoggle = drawChange;
 $("runs").ontoggle = () => $("runs").open && drawRuns();
 $("theme").onclick = () => {
@@ -75,8 +85,15 @@ $("theme").onclick = () => {
 };
 for (const kind of ["pointerdown", "keydown"]) $("map").addEventListener(kind, () => (view.held = true));
 // A plain wheel scrolls the page, or the tree would trap it.
-$("map").addEventListener("wheel", (event) => (event.ctrlKey || event.metaKey ? (view.held = true) : event.stopPropagation()), { capture: true, passive: true });
-addEventListener("keydown", (event) => event.key === "/" && !event.target.matches("input") && (event.preventDefault(), $("search").focus()));
+$("map").addEventListener("wheel", (event) => {
+  if (event.ctrlKey || event.metaKey) view.held = true;
+  else event.stopPropagation();
+}, { capture: true, passive: true });
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input")) return;
+  event.preventDefault();
+  $("search").focus();
+});
 addEventListener("resize", () => view.story && tell(view.story));
 
 fill($("legend"), Object.keys(OUTCOMES).slice(0, -1).map(badge), h("span.quiet", "Drag to pan, Ctrl and scroll to zoom"));

@@ -37,7 +37,12 @@ function drawCurve() {
   const { curve, direction, metric } = view.story;
   const column = COLUMN[view.axis];
   const axes = Object.keys(COLUMN).filter((axis) => axis === "attempts" || curve.at(-1)?.[COLUMN[axis]]);
-  const pick = (axis) => ((view.axis = axis), drawCurve(), $("axes").querySelector("[aria-pressed=true]").focus(), $("runs").open && drawRuns());
+  const pick = (axis) => {
+    view.axis = axis;
+    drawCurve();
+    $("axes").querySelector("[aria-pressed=true]").focus();
+    if ($("runs").open) drawRuns();
+  };
   update("measure", `Best merged ${metric} on dev`, h("span.quiet", ` · ${direction === "maximize" ? "higher" : "lower"} is better`));
   update("axes", axes.map((axis) => h("button", { ariaPressed: axis === view.axis, onclick: () => pick(axis) }, axis === "usd" ? "dollars" : axis)));
   if (!curve.length) return fill($("curve"), h("p.empty", "The baseline has no score yet."));

@@ -36,15 +36,24 @@ function update(id, ...children) {
   if (fresh.innerHTML !== $(id).innerHTML) fill($(id), ...fresh.childNodes);
 }
 
-const number = (value, digits = 4) =>
-  value == null ? "–"
-  : value && (Math.abs(value) < 1e-5 || Math.abs(value) >= 1e12) ? value.toExponential(2)
-  : value.toLocaleString("en", Math.abs(value) >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits }).replace("-", "−");
+function number(value, digits = 4) {
+  if (value == null) return "–";
+  const size = Math.abs(value);
+  if (size > 0 && (size < 1e-5 || size >= 1e12)) return value.toExponential(2);
+  const rounding = size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+  return value.toLocaleString("en", rounding).replace("-", "−");
+}
+
+function duration(seconds) {
+  if (seconds < 120) return `${number(seconds, 2)} s`;
+  if (seconds < 7200) return `${number(seconds / 60, 2)} min`;
+  return `${number(seconds / 3600, 2)} h`;
+}
+
 const signed = (value) => (value > 0 ? "+" : "") + number(value);
 const percent = (share) => `${number(share * 100, 3)}%`;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const dollars = (usd) => `$${usd >= 0.1 ? usd.toFixed(2) : number(usd, 2)}`;
-const duration = (s) => (s < 120 ? `${number(s, 2)} s` : s < 7200 ? `${number(s / 60, 2)} min` : `${number(s / 3600, 2)} h`);
 const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 const shortId = (id) => (id.length > 15 ? `${id.slice(0, 4)}…${id.slice(-9)}` : id);
 const UNITS = { attempts: number, tokens: compact, usd: dollars, time: duration };
@@ -58,7 +67,10 @@ const table = (head, rows) =>
 
 function nodeLink(id) {
   const node = view.nodes.get(id);
-  const onclick = () => (choose(id), $("explorer").scrollIntoView({ block: "nearest" }));
+  const onclick = () => {
+    choose(id);
+    $("explorer").scrollIntoView({ block: "nearest" });
+  };
   return h("button.link", { onclick }, h(`span.id.${node.outcome}`, shortId(id)), h("span", node.hypothesis));
 }
 

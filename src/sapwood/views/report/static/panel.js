@@ -41,24 +41,42 @@ async function drawPanel() {
       part("Rounds", detail.rounds.length > 0 && rounds, detail.rounds.map((round, at) => round.failure && h("p.quiet", `Round ${at + 1}: ${round.failure}`))),
       part("The executor's summary", detail.summary && h("p", detail.summary)),
       part("Left out of the commit", detail.left_out.length > 0 && h("p", detail.left_out.join(", "))),
-      part("Cost", h("p", [count(spent.tokens, "token"), spent.usd && dollars(spent.usd), count(spent.evaluations, "evaluation"), duration(spent.busy_seconds)].filter(Boolean).join(" · "))),
+      part("Cost", h("p", costText(spent))),
       part("Transcripts", detail.transcripts?.length > 0 && detail.transcripts.map(transcriptView)),
     ] : null,
     !!REPORT && !detail?.transcripts && h("p.empty", `To keep this file small, this node's ${detail ? "transcripts are" : "plan, diff and transcripts are"} left out. `, command("ui"), " has them."),
   );
   if (typing) $("panel").querySelector("input")?.focus();
-  if (trial.isConnected) drawTrial(trial, gate.scores), drawInterval(interval, gate.gain);
+  if (trial.isConnected) {
+    drawTrial(trial, gate.scores);
+    drawInterval(interval, gate.gain);
+  }
   if (rounds.isConnected) drawRounds(rounds, detail.start_dev, detail.rounds);
   $("panel").querySelectorAll("details").forEach((each, at) => (each.open = opened[at] ?? each.open));
-  [drawPanel.drawn, $("panel").dataset.id, $("panel").scrollTop] = [drawn, node.id, scrolled];
+  drawPanel.drawn = drawn;
+  $("panel").dataset.id = node.id;
+  $("panel").scrollTop = scrolled;
+}
+
+function costText(spent) {
+  const parts = [count(spent.tokens, "token")];
+  if (spent.usd) parts.push(dollars(spent.usd));
+  parts.push(count(spent.evaluations, "evaluation"), duration(spent.busy_seconds));
+  return parts.join(" · ");
 }
 
 const fact = (name, ...value) => h("div", h("dt", name), h("dd", value));
 
+function planChange(name, plan, parent) {
+  if (!(name in plan)) return "dropped";
+  if (!(name in parent)) return "new";
+  return plan[name] === parent[name] ? "as its parent's" : "changed";
+}
+
 function planView(plan, parent) {
   const compared = Object.keys(parent).length > 0;
   return Object.keys({ ...plan, ...parent }).map((name) => {
-    const change = !(name in plan) ? "dropped" : !(name in parent) ? "new" : plan[name] === parent[name] ? "as its parent's" : "changed";
+    const change = planChange(name, plan, parent);
     return h("div.plan",
       (compared || name !== "plan") && h("h4", name.replaceAll("_", " "), compared && h("span.quiet", ` · ${change}`)),
       name in plan && h("p", plan[name]),

@@ -2,44 +2,108 @@
 // The sections that tell the run's story.
 
 function drawAnswer() {
-  const { gain, baseline, best, metric, direction, steps, held_out, notes, warnings, error, state, objection } = view.story;
-  const measured = gain && steps.length > 0;
-  const split = measured ? gain.split : "dev";
-  const [from, to] = measured ? [baseline[split], best[split]] : [view.story.curve[0]?.[BEST], view.story.curve.at(-1)?.[BEST]];
-  const where = measured && held_out ? `the held-out ${split} split` : "dev, not held out";
-  const bounds = measured && (gain.low < gain.high ? `95% interval ${number(gain.low)} to ${number(gain.high)}` : gain.repeats > 1 ? "The same in every repeat" : "Measured once");
-  const [ended, higher] = [state === "finished", direction === "maximize"];
+  const { gain, steps, held_out, notes, warnings, objection } = view.story;
+  // The final measurement, if a change was merged and the run has ended.
+  const measured = steps.length > 0 ? gain : null;
+  const where = measured && held_out ? `the held-out ${measured.split} split` : "dev, not held out";
+  const scores = scoresCompared(measured);
   update("answer",
     objection && h("p.objection", { role: "alert" }, objection),
-    h("h2", objection ? "Result" : measured ? `Gain on ${where}` : steps.length ? `So far, on ${where}` : "Result"),
-    objection ? lossHeadline(gain, metric, higher)
-      : steps.length
-      ? h(`p.headline.${measured && gain.low > 0 ? "merged" : "baseline"}`, (higher ? signed : number)(measured ? gain.value : higher ? to - from : from - to), h("small", `${higher ? "" : " lower"} ${metric}`))
-      : h("p.headline.baseline", ended ? "No gain" : "No gain yet"),
-    h("p.sure", measured && objection ? `On ${where}. The gain is ${number(gain.value)}. ${bounds}.`
-      : measured ? [bounds, gain.low <= 0 && ", which includes no gain at all", "."]
-      : !ended ? "The gain is measured when the run ends." : steps.length ? "The gain could not be measured afresh." : "No change cleared the gate."),
-    from != null && (measured || !objection) && h("dl.facts",
-      fact(steps.length ? "baseline" : `baseline ${metric} on dev`, number(from)),
-      steps.length > 0 && [fact("best", number(to)), from !== 0 && fact("change", `${to > from ? "+" : ""}${percent((to - from) / Math.abs(from))}`)]),
+    h("h2", answerTitle(measured, where)),
+    headline(measured, scores),
+    h("p.sure", certainty(measured, where)),
+    scoreFacts(measured, scores),
     h("div.budget", budgetRows()),
-    ["failed", "interrupted"].includes(state) && h("p.alarm", state === "failed" ? "The run failed. " : "The run was interrupted. ",
-      command("resume"), " goes on from here. ", error ? h("pre", error) : state === "failed" && [command("status --json"), " has the cause."]),
+    alarm(),
     notesView(notes.filter((note) => note !== objection), warnings),
   );
 }
 
-const lossHeadline = (gain, metric, higherIsBetter) =>
-  h("p.headline.failed", gain ? ["Worse", h("small", ` ${metric} ${higherIsBetter ? "lower" : "higher"} by ${number(-gain.value)}`)] : "Failed");
+/** The baseline's score and the best: from the final measurement, or else from the dev curve. */
+function scoresCompared(measured) {
+  const { baseline, best, curve } = view.story;
+  if (measured) return { from: baseline[measured.split], to: best[measured.split] };
+  return { from: curve[0]?.[BEST], to: curve.at(-1)?.[BEST] };
+}
+
+function answerTitle(measured, where) {
+  const { steps, objection } = view.story;
+  if (objection || !steps.length) return "Result";
+  return measured ? `Gain on ${where}` : `So far, on ${where}`;
+}
+
+function headline(measured, { from, to }) {
+  const { gain, metric, direction, steps, state, objection } = view.story;
+  const higherIsBetter = direction === "maximize";
+  if (objection) return lossHeadline(gain, metric, higherIsBetter);
+  if (!steps.length) return h("p.headline.baseline", state === "finished" ? "No gain" : "No gain yet");
+  const element = measured && measured.low > 0 ? "p.headline.merged" : "p.headline.baseline";
+  if (higherIsBetter) return h(element, signed(measured ? measured.value : to - from), h("small", ` ${metric}`));
+  return h(element, number(measured ? measured.value : from - to), h("small", ` lower ${metric}`));
+}
+
+function lossHeadline(gain, metric, higherIsBetter) {
+  if (!gain) return h("p.headline.failed", "Failed");
+  const way = higherIsBetter ? "lower" : "higher";
+  return h("p.headline.failed", "Worse", h("small", ` ${metric} ${way} by ${number(-gain.value)}`));
+}
+
+function certainty(measured, where) {
+  const { steps, state, objection } = view.story;
+  if (measured && objection) return `On ${where}. The gain is ${number(measured.value)}. ${intervalText(measured)}.`;
+  if (measured && measured.low <= 0) return `${intervalText(measured)}, which includes no gain at all.`;
+  if (measured) return `${intervalText(measured)}.`;
+  if (state !== "finished") return "The gain is measured when the run ends.";
+  return steps.length ? "The gain could not be measured afresh." : "No change cleared the gate.";
+}
+
+function intervalText({ low, high, repeats }) {
+  if (low < high) return `95% interval ${number(low)} to ${number(high)}`;
+  return repeats > 1 ? "The same in every repeat" : "Measured once";
+}
+
+function scoreFacts(measured, { from, to }) {
+  const { metric, steps, objection } = view.story;
+  if (from == null || (objection && !measured)) return null;
+  if (!steps.length) return h("dl.facts", fact(`baseline ${metric} on dev`, number(from)));
+  const facts = [fact("baseline", number(from)), fact("best", number(to))];
+  if (from !== 0) {
+    const sign = to > from ? "+" : "";
+    facts.push(fact("change", sign + percent((to - from) / Math.abs(from))));
+  }
+  return h("dl.facts", facts);
+}
+
+function alarm() {
+  const { state, error } = view.story;
+  const resume = [command("resume"), " goes on from here. "];
+  // A report has no error, since one may quote held-out data.
+  const cause = error ? h("pre", error) : null;
+  if (state === "interrupted") return h("p.alarm", "The run was interrupted. ", resume, cause);
+  if (state === "failed") return h("p.alarm", "The run failed. ", resume, cause ?? [command("status --json"), " has the cause."]);
+  return null;
+}
 
 const notesView = (notes, warnings) => h("ul.notes", notes.map((note) => h(warnings.includes(note) ? "li.warning" : "li", note)));
 
 function budgetRows() {
   const { spent, budget, now = spent.seconds } = view.story;
   const used = { attempts: spent.attempts, tokens: spent.tokens, usd: spent.usd, time: now };
-  return Object.entries(used).filter(([name, amount]) => amount || budget[name]).map(([name, amount]) =>
-    h("div", h("span", h("b", UNITS[name](amount ?? 0)), budget[name] && ` of ${UNITS[name](budget[name])}`, ["attempts", "tokens"].includes(name) && ` ${name}`),
-      budget[name] && meter(amount / budget[name], "baseline")));
+  const shown = Object.entries(used).filter(([name, amount]) => amount || budget[name]);
+  return shown.map(([name, amount]) => budgetRow(name, amount, budget[name]));
+}
+
+function budgetRow(name, amount, limit) {
+  const format = UNITS[name];
+  const isCount = ["attempts", "tokens"].includes(name);
+  const caption = h("span", h("b", format(amount ?? 0)), limit && ` of ${format(limit)}`, isCount && ` ${name}`);
+  return h("div", caption, limit && meter(amount / limit, "baseline"));
+}
+
+function stepRow(step) {
+  const interval = step.low < step.high ? `${number(step.low)} to ${number(step.high)}` : "no spread";
+  const share = [meter(step.share), h("span.share", `${Math.round(step.share * 100)}%`)];
+  return [nodeLink(step.id), signed(step.value), interval, share];
 }
 
 function drawSteps() {
@@ -47,9 +111,7 @@ function drawSteps() {
   $("changed").hidden = !steps.length;
   if (!steps.length) return;
   update("steps",
-    h("div.scroll", table(["Merged step", `Gain on ${steps[0].split}`, "95% interval", "Share"], steps.map((step) => [
-      nodeLink(step.id), signed(step.value), step.low < step.high ? `${number(step.low)} to ${number(step.high)}` : "no spread", [meter(step.share), h("span.share", `${Math.round(step.share * 100)}%`)],
-    ]))),
+    h("div.scroll", table(["Merged step", `Gain on ${steps[0].split}`, "95% interval", "Share"], steps.map(stepRow))),
     h("p.quiet", "Each gain is the gate's estimate against the trunk before that step. All of it is on the branch ", h("code", view.story.branch), "."));
 }
 
@@ -68,9 +130,12 @@ function drawLists() {
 function drawOutlook() {
   const { funnel, rates, metric } = view.story;
   const kinds = ["pending", "baseline", "better", "merged"];
+  const stages = Object.entries(funnel);
+  const widest = stages[0][1] || 1;
+  const bars = stages.map(([stage, amount], at) => [h("span", stage), meter(amount / widest, kinds[at]), h("span", number(amount))]);
   update("outlook", h("h2", "Would more budget pay?"), h("p.claim", rates.outlook),
     h("dl.facts", fact("T*, attempts that gained", number(rates.gaining)), fact(`r̄, their mean gain in ${metric} on dev`, signed(rates.mean_gain))),
-    h("div.bars", Object.entries(funnel).map(([stage, amount], at) => [h("span", stage), meter(amount / (funnel.Ideas || 1), kinds[at]), h("span", number(amount))])));
+    h("div.bars", bars));
 }
 
 function drawResearch() {
@@ -85,18 +150,27 @@ function findingView({ answer, trust, accepted, evidence }) {
   return [h(accepted ? "p.quiet" : "p.warning", trust), h("p", answer), evidence.map((each) => h("p.citation", h("q", each.quote), h("cite", cite(each))))];
 }
 
+/** Each row is [label, spend]. They are ranked by tokens, or by time if the run used no model. */
+function spendBars(rows) {
+  const seconds = (spend) => spend.busy_seconds || spend.evaluation_seconds;
+  const size = (spend) => (view.story.spent.tokens ? spend.tokens : seconds(spend));
+  const most = d3.max(rows, ([, spend]) => size(spend)) || 1;
+  rows.sort((a, b) => size(b[1]) - size(a[1]));
+  return rows.map(([label, spend]) => {
+    const amounts = [];
+    if (spend.tokens) amounts.push(`${compact(spend.tokens)} tokens`);
+    if (spend.usd) amounts.push(dollars(spend.usd));
+    if (seconds(spend)) amounts.push(duration(seconds(spend)));
+    return [h("span", label), meter(size(spend) / most, "better"), h("span", amounts.join(" · "))];
+  });
+}
+
 function drawSpend() {
   const { spent, directions, cost } = view.story;
-  const bars = (rows) => {
-    const seconds = (each) => each.busy_seconds || each.evaluation_seconds;
-    const size = (each) => (spent.tokens ? each.tokens : seconds(each));
-    const most = d3.max(rows, ([, each]) => size(each)) || 1;
-    const amounts = (each) => [each.tokens && `${compact(each.tokens)} tokens`, each.usd && dollars(each.usd), seconds(each) && duration(seconds(each))];
-    return rows.sort((a, b) => size(b[1]) - size(a[1])).map(([name, each]) => [h("span", name), meter(size(each) / most, "better"), h("span", amounts(each).filter(Boolean).join(" · "))]);
-  };
+  const approaches = directions.map((each) => [nodeLink(each.id), each]);
   update("spend", h("h2", "Spend"), h("p.claim", `${cost}.`),
-    h("div.bars", h("h3", "By role"), bars(Object.entries(spent.by_role))),
-    directions.length > 0 && h("div.bars", h("h3", "By direction, the costliest"), bars(directions.map((each) => [nodeLink(each.id), each]))));
+    h("div.bars", h("h3", "By role"), spendBars(Object.entries(spent.by_role))),
+    approaches.length > 0 && h("div.bars", h("h3", "By direction, the costliest"), spendBars(approaches)));
 }
 
 async function drawRuns() {
@@ -105,9 +179,14 @@ async function drawRuns() {
   const alike = runs.filter((run) => run.metric === view.story.metric && run.direction === view.story.direction);
   for (const run of alike) run.colour = colours(run.run);
   drawCurves(alike);
-  const link = (run) => h("a", { href: `?${new URLSearchParams({ token: new URLSearchParams(location.search).get("token"), run: run.run })}`, title: run.goal },
-    h("span", { style: `color:${run.colour ?? "transparent"}` }, "● "), run.run);
-  fill($("listed"), table(["Run", "State", "Policy", "Gain", "Merged", "Spent"], runs.map((run) => [
-    link(run), run.state, run.policy, [run.answer.replace("Gain: ", ""), notesView(run.notes, run.warnings)], number(run.steps.length), run.cost,
-  ])));
+  fill($("listed"), table(["Run", "State", "Policy", "Gain", "Merged", "Spent"], runs.map(runRow)));
+}
+
+function runRow(run) {
+  const token = new URLSearchParams(location.search).get("token");
+  const href = `?${new URLSearchParams({ token, run: run.run })}`;
+  const dot = h("span", { style: `color:${run.colour ?? "transparent"}` }, "● ");
+  const link = h("a", { href, title: run.goal }, dot, run.run);
+  const gain = [run.short_answer, notesView(run.notes, run.warnings)];
+  return [link, run.state, run.policy, gain, number(run.steps.length), run.cost];
 }

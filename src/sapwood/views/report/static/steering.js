@@ -23,7 +23,10 @@ function nodeActions(node) {
   const text = h("input", { required: true, placeholder: "A hypothesis that builds on this", ariaLabel: "A hypothesis under this node" });
   // What was being typed outlives a redrawing of the panel.
   if ($("panel").dataset.id === node.id) text.value = $("panel").querySelector("input")?.value ?? "";
-  const onsubmit = (event) => (event.preventDefault(), steer({ action: "add", node: node.id, text: text.value }, event.target));
+  const onsubmit = (event) => {
+    event.preventDefault();
+    steer({ action: "add", node: node.id, text: text.value }, event.target);
+  };
   return h("form.actions", { onsubmit }, text, h("button", "Add"),
     view.story.awaiting.filter((each) => each.node === node.id).map(approveButton),
     node.outcome === "pending" && actButton("Prioritise", "prioritise", node.id),
@@ -35,7 +38,8 @@ function drawSteering() {
   $("acts").hidden = !steering.length;
   update("acts", h("h2", "How it was steered"), h("ul.list", steering.map((act) =>
     h("li", h("span.quiet", `${duration(act.seconds)} in: `), h("b", act.action), ` ${shortId(act.node ?? "")} ${act.text ?? ""}`))));
-  if (($("steering").hidden = !isLive())) return;
+  $("steering").hidden = !isLive();
+  if (!isLive()) return;
   update("controls", paused ? actButton("Continue", "continue") : actButton("Pause", "pause"),
     button("Stop", () => confirm("Stop this run? It can be resumed.") && steer({ action: "stop" })));
   const waiting = new Set(awaiting.map((each) => each.node));

@@ -36,7 +36,9 @@ function layOutTree() {
 function outcomeThen(node) {
   if (view.moment == null || node.parent == null) return node.outcome;
   const then = view.story.curve[view.moment][COLUMN.time];
-  return node.judged != null && node.judged <= then ? node.outcome : node.started != null && node.started <= then ? "running" : "pending";
+  if (node.judged != null && node.judged <= then) return node.outcome;
+  if (node.started != null && node.started <= then) return "running";
+  return "pending";
 }
 
 function drawTree() {
@@ -71,7 +73,11 @@ function drawTree() {
   fresh.append("text").attr({ class: "score", x: CARD.width - 12, y: -5 });
   fresh.append("foreignObject").attr({ x: 10, y: 0, width: CARD.width - 20, height: 18 }).append("xhtml:div").text((p) => p.node.hypothesis);
   const knob = fresh.append("g").attr({ class: "knob", transform: `translate(${CARD.width})` });
-  knob.on("click", (p) => (d3.event.stopPropagation(), fold(p.node.id))).append("circle").attr("r", 7.5);
+  knob.on("click", (p) => {
+    d3.event.stopPropagation();
+    fold(p.node.id);
+  });
+  knob.append("circle").attr("r", 7.5);
   knob.append("text").attr("y", 4);
   card.attr("class", (p) => `node ${outcomeThen(p.node)}${p.node.id === view.chosen ? " chosen" : ""}${faded(p)}`);
   card.attr({ transform: (p) => `translate(${p.y},${p.x})`, "data-id": (p) => p.node.id, id: (p) => `node-${p.node.id}`, role: "treeitem" });
@@ -142,10 +148,22 @@ $("tree").onkeydown = (event) => {
   const node = view.nodes.get(view.chosen);
   const siblings = view.nodes.get(node.parent)?.below ?? [];
   const to = (next) => () => next && choose(next.id);
+  const toggleFold = () => {
+    reveal(node.id);
+    fold(node.id);
+  };
   const act = {
-    ArrowLeft: to(view.nodes.get(node.parent)), ArrowRight: to(node.below[0]),
-    ArrowUp: to(siblings[siblings.indexOf(node) - 1]), ArrowDown: to(siblings[siblings.indexOf(node) + 1]),
-    " ": () => (reveal(node.id), fold(node.id)), "+": $("in").onclick, "=": $("in").onclick, "-": $("out").onclick, 0: $("fit").onclick,
+    ArrowLeft: to(view.nodes.get(node.parent)),
+    ArrowRight: to(node.below[0]),
+    ArrowUp: to(siblings[siblings.indexOf(node) - 1]),
+    ArrowDown: to(siblings[siblings.indexOf(node) + 1]),
+    " ": toggleFold,
+    "+": $("in").onclick,
+    "=": $("in").onclick,
+    "-": $("out").onclick,
+    0: $("fit").onclick,
   }[event.key];
-  if (act && !event.ctrlKey && !event.metaKey && !event.altKey) event.preventDefault(), act();
+  if (!act || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  act();
 };
