@@ -1,6 +1,7 @@
 """A run's change together with what the user has done since. No evaluation has seen that, so it gets the check."""
 
 import asyncio
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -18,8 +19,16 @@ from sapwood.store.state import RunState
 from sapwood.task.schema import ResourcesSection
 from sapwood.text import clip, list_some
 
+logger = logging.getLogger(__name__)
+
 LOG_CHARACTERS = 2_000
+FILES_NAMED = 5
 NOT_RUN = "The check could not be run."
+CHECK_NOTES = {
+    None: "The task has no evaluate.check to run on it.",
+    "passed": "It passes evaluate.check.",
+    "failed": "It does NOT pass evaluate.check.",
+}
 
 
 @dataclass(frozen=True)
@@ -36,41 +45,43 @@ class Combination:
     def note(self) -> str | None:
         if not self.moved:
             return None
-        outcome = {
-            None: "The task has no evaluate.check to run on it.",
-            "passed": "It passes evaluate.check.",
-            "failed": "It does NOT pass evaluate.check.",
-        }[self.check]
+        moved = list_some(self.moved, FILES_NAMED)
         return (
-            f"Your files have changed since the run began ({list_some(self.moved, 5)}), so this combination was never "
-            f"measured. {outcome} `sapwood eval` scores it."
+            f"Your files have changed since the run began ({moved}), so this combination was never "
+            f"measured. {CHECK_NOTES[self.check]} `sapwood eval` scores it."
         )
 
 
 def examine_combination(project: Project, state: RunState, plan: ApplyPlan) -> Combination:
     repository = project.repository
     checkout = commit_checkout(repository, project.rules())
-    tree = _with_change(repository, checkout, plan)
-    moved = repository.changed(state.trunk, tree)
+    git_tree = _git_tree_with_change(repository, checkout, plan)
+    moved = repository.changed(state.trunk, git_tree)
     if state.lent is not None:
         moved += differing(state.lent, ignored_digests(project, checkout))
     if not moved or not project.task.evaluate.check:
         return Combination(moved)
-    # The working tree is on this machine, whatever cluster the run had.
-    here = replace(project, task=project.task.model_copy(update={"resources": ResourcesSection()}))
-    commit = repository.commit(tree, checkout, "A run's change, on the working tree")
+    logger.debug("Running the check, since %d paths have changed since the run began", len(moved))
+    commit = repository.commit(git_tree, checkout, "A run's change, on the working tree")
     # In a thread, since a notebook that calls `apply` already runs an event loop.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, _checked(here, commit, moved)).result()
+        check = _run_check(_on_this_machine(project), commit, moved)
+        return thread.submit(asyncio.run, check).result()
 
 
-def _with_change(repository: Repository, checkout: str, plan: ApplyPlan) -> str:
+def _on_this_machine(project: Project) -> Project:
+    """The working tree is here, whatever cluster the run had."""
+    task = project.task.model_copy(update={"resources": ResourcesSection()})
+    return replace(project, task=task)
+
+
+def _git_tree_with_change(repository: Repository, checkout: str, plan: ApplyPlan) -> str:
     changed = set(plan.files)
     entries = [entry for path, entry in repository.entries(plan.after).items() if path in changed]
     return repository.git_tree_with_entries(checkout, entries, gone=changed)
 
 
-async def _checked(project: Project, commit: str, moved: list[str]) -> Combination:
+async def _run_check(project: Project, commit: str, moved: list[str]) -> Combination:
     try:
         async with scratch_pool(project, commit) as pool:
             reading = await Evaluator(pool, commit).measure(commit, "check", 0, None)

@@ -1,5 +1,6 @@
 """Put a run's change into the user's working tree: all of it, or none."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -11,6 +12,8 @@ from pathlib import Path
 from sapwood.errors import UsageError
 from sapwood.execution.git import GitError, Repository
 from sapwood.text import list_some
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,13 @@ class ApplyPlan:
 
 def plan_change(repository: Repository, trunks: list[str]) -> ApplyPlan:
     """`trunks` are the baseline and each merge. The change goes around the user's own edits."""
-    baseline, best = trunks[0], trunks[-1]
-    paths = sorted({path for trunk in trunks[1:] for path in repository.changed(baseline, trunk)})
+    baseline = trunks[0]
+    best = trunks[-1]
+    paths = _paths_ever_changed(repository, trunks)
     present = [path for path in paths if _is_file_or_link(repository.root / path)]
     before = repository.git_tree_with(baseline, present, gone=set(paths).difference(present))
     start = _trunk_in_place(repository, trunks, before)
+    logger.debug("The working tree holds trunk %s; applying the change from there to %s", start, best)
     after = repository.graft(start, best, before)
     if after is None:
         edited = repository.changed(start, before)
@@ -39,13 +44,28 @@ def plan_change(repository: Repository, trunks: list[str]) -> ApplyPlan:
     return ApplyPlan(before, after, repository.changed(before, after))
 
 
-def _trunk_in_place(repository: Repository, trunks: list[str], tree: str) -> str:
+def _paths_ever_changed(repository: Repository, trunks: list[str]) -> list[str]:
+    baseline, *merges = trunks
+    paths: set[str] = set()
+    for merge in merges:
+        paths.update(repository.changed(baseline, merge))
+    return sorted(paths)
+
+
+def _trunk_in_place(repository: Repository, trunks: list[str], git_tree: str) -> str:
     """The user may have applied an earlier trunk. It counts only if all of it is there, or a step would be lost."""
     baseline = trunks[0]
-    if tree == repository.git_tree_of(baseline):
+    if git_tree == repository.git_tree_of(baseline):
         return baseline
-    nearest_first = sorted(trunks, key=lambda trunk: len(repository.patch(trunk, tree, "--binary", "--unified=0")))
-    return next(trunk for trunk in nearest_first if repository.graft(baseline, trunk, tree) == tree)
+
+    def distance(trunk: str) -> int:
+        return len(repository.patch(trunk, git_tree, "--binary", "--unified=0"))
+
+    def is_applied(trunk: str) -> bool:
+        return repository.graft(baseline, trunk, git_tree) == git_tree
+
+    nearest_first = sorted(trunks, key=distance)
+    return next(filter(is_applied, nearest_first))
 
 
 def write_change(repository: Repository, plan: ApplyPlan) -> None:
@@ -64,27 +84,40 @@ def write_change(repository: Repository, plan: ApplyPlan) -> None:
 def _undone_on_failure(root: Path, paths: list[str]) -> Iterator[None]:
     """Git can fail between two files, as at a folder that may not be written to."""
     with tempfile.TemporaryDirectory(prefix="sapwood-") as folder:
-        copies = {path: Path(folder, str(number)) for number, path in enumerate(paths) if _is_file_or_link(root / path)}
-        for path, copy in copies.items():
-            shutil.copy2(root / path, copy, follow_symlinks=False)
+        files = [root / path for path in paths]
+        backups = _back_up(files, Path(folder))
         try:
             yield
         except BaseException:
-            for path in paths:
-                # What can't be removed was not changed either.
-                with suppress(OSError):
-                    (root / path).unlink()
-            for path, copy in copies.items():
-                if not _is_file_or_link(root / path):
-                    _restore(copy, root / path)
+            _undo(files, backups)
             raise
 
 
-def _restore(copy: Path, path: Path) -> None:
+def _back_up(files: list[Path], folder: Path) -> dict[Path, Path]:
+    """Returns the copy of each file that exists."""
+    backups = {}
+    for number, file in enumerate(files):
+        if _is_file_or_link(file):
+            backups[file] = folder / str(number)
+            shutil.copy2(file, backups[file], follow_symlinks=False)
+    return backups
+
+
+def _undo(files: list[Path], backups: dict[Path, Path]) -> None:
+    for file in files:
+        # What can't be removed was not changed either.
+        with suppress(OSError):
+            file.unlink()
+    for file, backup in backups.items():
+        if not _is_file_or_link(file):
+            _restore(backup, file)
+
+
+def _restore(backup: Path, path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy2(copy, path, follow_symlinks=False)
+    shutil.copy2(backup, path, follow_symlinks=False)
 
 
 def _is_file_or_link(path: Path) -> bool:

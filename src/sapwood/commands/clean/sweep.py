@@ -1,38 +1,40 @@
 """Free what can be rebuilt, and remove the runs that the user has chosen."""
 
+import logging
 import os
-import stat
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from sapwood.commands.clean.refs import Refs
+from sapwood.commands.clean.disk import delete, in_use, size_of
+from sapwood.commands.clean.refs import BranchOutcome, Refs
 from sapwood.errors import UsageError
 from sapwood.execution.git import Repository
-from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.store.documents import Json
 from sapwood.store.record import FILE, Record
 from sapwood.store.run_kind import RunKind
-from sapwood.store.runs import BATCH, SCRATCH, STATE_FOLDER, Runs, is_live, owning, pick
+from sapwood.store.runs import BATCH, SCRATCH, STATE_FOLDER, Runs, is_live, pick
 from sapwood.store.state import fold
 from sapwood.text import list_some
 
+logger = logging.getLogger(__name__)
+
 # Under the state folder: what a killed command leaves, and files that were never written to their end.
 LEFTOVERS = (f"{SCRATCH}*", f"{BATCH}*", "runs/.[0-9]*", "runs/*/*.draft", "runs/*/inbox/*.draft", "admitted-*.[0-9]*")
-# A newer thing that has no lock yet may belong to a command that is just starting.
-SETTLED_SECONDS = 60
+# In a run's folder.
+WORKSPACES = "work"
 
 
 @dataclass(frozen=True)
-class Found:
-    """A run. If its folder was deleted by hand, only its refs are left."""
+class FoundRun:
+    """If a run's folder was deleted by hand, only its refs are left."""
 
     id: str
     refs: Refs
     folder: Path
-    used: float
+    last_used: float
     live: bool
 
     @property
@@ -40,82 +42,120 @@ class Found:
         return (self.folder / FILE).exists()
 
 
-def find_runs(root: Path) -> list[Found]:
+def find_runs(root: Path) -> list[FoundRun]:
     """This repository's runs, and those of the examples that were compared from it."""
     found = []
-    for runs in _places(root):
-        refs, batched = Refs(runs.root), any(map(is_live, runs.folder.parent.glob(f"{BATCH}*")))
-        for run in (*runs.ids(), *runs.ids(RunKind.BATCH), *refs.unrecorded()):
+    for runs in _run_stores(root):
+        refs = Refs(runs.root)
+        batch_is_live = any(map(is_live, runs.folder.parent.glob(f"{BATCH}*")))
+        for run in (*runs.ids(), *runs.ids(RunKind.BATCH), *refs.unrecorded_runs()):
             folder = runs.folder / run
-            live = _in_use(folder) or (batched and RunKind.of(run) is RunKind.BATCH)
-            found.append(Found(run, refs, folder, _last_ran(folder) or refs.newest(run), live))
+            in_live_batch = batch_is_live and RunKind.of(run) is RunKind.BATCH
+            live = in_use(folder) or in_live_batch
+            last_used = _last_ran(folder) or refs.last_attempt_time(run)
+            found.append(FoundRun(run, refs, folder, last_used, live))
     return found
 
 
-def named(runs: list[Found], names: Sequence[str]) -> list[Found]:
-    ids = {pick(name, [run.id for run in runs]) for name in names}
-    chosen = [run for run in runs if run.id in ids]
-    if live := [run.id for run in chosen if run.live]:
-        raise UsageError(f"Run {list_some(live)} is in use, so nothing was removed. `sapwood stop` ends a run.")
+def named(runs: list[FoundRun], names: Sequence[str]) -> list[FoundRun]:
+    """The runs that the names pick. Refuses if one is in use."""
+    all_ids = [run.id for run in runs]
+    chosen_ids = {pick(name, all_ids) for name in names}
+    chosen = [run for run in runs if run.id in chosen_ids]
+    live_ids = [run.id for run in chosen if run.live]
+    if live_ids:
+        raise UsageError(f"Run {list_some(live_ids)} is in use, so nothing was removed. `sapwood stop` ends a run.")
     return chosen
 
 
-def old(runs: list[Found], keep: int, age: float, *, compared: bool) -> list[Found]:
-    """A comparison's many runs never push the user's own out, since the two kinds are counted apart."""
-    wanted = RunKind.BATCH if compared else RunKind.OWN
-    kind = [run for run in runs if RunKind.of(run.id) is wanted and not run.live]
-    kind.sort(key=lambda run: (run.recorded, run.used, run.id), reverse=True)
-    return [run for run in kind[keep:] if run.used <= time.time() - age]
+def old(runs: list[FoundRun], keep: int, age: float, *, compared: bool) -> list[FoundRun]:
+    """The runs past the newest `keep` that were last used at least `age` seconds ago.
+
+    A comparison's many runs never push the user's own out, since the two kinds are counted apart.
+    """
+    kind = RunKind.BATCH if compared else RunKind.OWN
+    idle = [run for run in runs if RunKind.of(run.id) is kind and not run.live]
+    newest_first = sorted(idle, key=lambda run: (run.recorded, run.last_used, run.id), reverse=True)
+    return [run for run in newest_first[keep:] if run.last_used <= time.time() - age]
 
 
-def sweep(root: Path, runs: list[Found], chosen: set[Found], *, branches: bool, dry_run: bool) -> Json:
-    def free(path: Path, kind: str, owner: Path | None = None) -> bool:
-        size = _size(path)
-        if freed := dry_run or _delete(path, owner):
-            removed.append({"kind": kind, "path": str(path.relative_to(root)), "bytes": size})
-        return freed
-
-    removed: list[Json] = []
-    gone, left, fates = [], [], []
-    for path in _leftovers(root):
-        free(path, "leftover")
-        if not dry_run and path.name.startswith((SCRATCH, BATCH)):
-            Repository(path.parents[1]).release(path.name)
+def sweep(root: Path, runs: list[FoundRun], chosen: set[FoundRun], *, branches: bool, dry_run: bool) -> Json:
+    """Remove leftovers, the chosen runs, and the others' idle workspaces. With `branches`, results go too."""
+    sweeper = _Sweeper(root, remove_results=branches, dry_run=dry_run)
+    sweeper.remove_leftovers()
     for run in runs:
-        plan = run.refs.plan(run.id, _trunks(run), winners=branches) if run in chosen else []
-        if run in chosen and (not run.recorded or free(run.folder, "run", run.folder)):
-            gone.append(run)
-            fates += plan if dry_run else [run.refs.settle(fate) for fate in plan]
-            continue
-        if not run.live and os.path.lexists(run.folder / "work"):
-            free(run.folder / "work", "workspaces", run.folder)
-        left.append({"run": run.id, "live": run.live, "bytes": _size(run.folder, but="work")})
+        removed = run in chosen and sweeper.remove_run(run)
+        if not removed:
+            sweeper.keep_run(run)
     # Refs go last, so that no run ever lacks its commits.
-    for refs in set() if dry_run else {run.refs for run in gone}:
-        refs.forget(run.id for run in gone if run.refs is refs)
-    return {
-        "dry_run": dry_run,
-        "bytes": sum(each["bytes"] for each in removed),
-        "removed": removed,
-        "runs": [run.id for run in gone],
-        "branches": [fate._asdict() for fate in fates],
-        "left": left,
-    }
+    sweeper.remove_attempt_refs()
+    return sweeper.report()
 
 
-def _delete(path: Path, owner: Path | None) -> bool:
-    """A run's files are moved aside under its lock, so a resume finds all or none. It works on a full disk."""
-    if owner:
-        try:
-            with owning(owner):
-                path = path.rename(owner.with_name(f".{time.time_ns()}"))
-        except (UsageError, FileNotFoundError):  # It was resumed or removed meanwhile.
+class _Sweeper:
+    """Removes things and lists them. In a dry run, it only lists them."""
+
+    def __init__(self, root: Path, *, remove_results: bool, dry_run: bool) -> None:
+        self._root = root
+        self._remove_results = remove_results
+        self._dry_run = dry_run
+        self._removed_paths: list[Json] = []
+        self._removed_runs: list[FoundRun] = []
+        self._kept_runs: list[Json] = []
+        self._branches: list[BranchOutcome] = []
+
+    def remove_leftovers(self) -> None:
+        for path in _leftovers(self._root):
+            self._free(path, "leftover")
+            holds_commits = path.name.startswith((SCRATCH, BATCH))
+            if holds_commits and not self._dry_run:
+                Repository(path.parents[1]).release(path.name)
+
+    def remove_run(self, run: FoundRun) -> bool:
+        """Returns whether it has gone."""
+        # The plan needs the record, so it is made before the folder goes.
+        outcomes = run.refs.plan_branches(run.id, _trunks(run), remove_results=self._remove_results)
+        if run.recorded and not self._free(run.folder, "run", run.folder):
             return False
-    remove(str(path))
-    return True
+        self._removed_runs.append(run)
+        if not self._dry_run:
+            outcomes = [run.refs.carry_out(planned) for planned in outcomes]
+        self._branches += outcomes
+        return True
+
+    def keep_run(self, run: FoundRun) -> None:
+        """Its workspaces can be rebuilt, so they go unless it is live."""
+        workspaces = run.folder / WORKSPACES
+        if not run.live and os.path.lexists(workspaces):
+            self._free(workspaces, "workspaces", run.folder)
+        self._kept_runs.append({"run": run.id, "live": run.live, "bytes": size_of(run.folder, skipping=WORKSPACES)})
+
+    def remove_attempt_refs(self) -> None:
+        if self._dry_run:
+            return
+        for refs in {run.refs for run in self._removed_runs}:
+            refs.delete_attempts(run.id for run in self._removed_runs if run.refs is refs)
+
+    def report(self) -> Json:
+        return {
+            "dry_run": self._dry_run,
+            "bytes": sum(removed["bytes"] for removed in self._removed_paths),
+            "removed": self._removed_paths,
+            "runs": [run.id for run in self._removed_runs],
+            "branches": [asdict(outcome) for outcome in self._branches],
+            "left": self._kept_runs,
+        }
+
+    def _free(self, path: Path, kind: str, run_folder: Path | None = None) -> bool:
+        size = size_of(path)
+        if not self._dry_run and not delete(path, run_folder):
+            logger.debug("Left %s, since its run was resumed or removed meanwhile", path)
+            return False
+        self._removed_paths.append({"kind": kind, "path": str(path.relative_to(self._root)), "bytes": size})
+        return True
 
 
-def _trunks(run: Found) -> list[str | None]:
+def _trunks(run: FoundRun) -> list[str | None]:
     """The baseline and each merge, or nothing if the record can't be read."""
     try:
         with closing(Record(run.folder)) as record:
@@ -125,37 +165,29 @@ def _trunks(run: Found) -> list[str | None]:
     return [state.baseline, *(node.commit for node in state.merged)]
 
 
-def _places(root: Path) -> list[Runs]:
-    examples = (each.parent for each in sorted(root.glob(f"{STATE_FOLDER}/compare/*/.git")))
-    return [Runs(root), *(Runs(example) for example in examples if not example.is_symlink())]
+def _run_stores(root: Path) -> list[Runs]:
+    """The repository's own, and one for each compared example."""
+    stores = [Runs(root)]
+    for git_folder in sorted(root.glob(f"{STATE_FOLDER}/compare/*/.git")):
+        example = git_folder.parent
+        if not example.is_symlink():
+            stores.append(Runs(example))
+    return stores
 
 
 def _leftovers(root: Path) -> list[Path]:
-    found = (path for runs in _places(root) for each in LEFTOVERS for path in runs.folder.parent.glob(each))
-    return sorted(path for path in found if not _in_use(path))
-
-
-def _in_use(path: Path) -> bool:
-    with suppress(FileNotFoundError):
-        return is_live(path) if os.path.exists(path / "lock") else path.lstat().st_mtime > time.time() - SETTLED_SECONDS
-    return False
+    leftovers = []
+    for runs in _run_stores(root):
+        state_folder = runs.folder.parent
+        for glob in LEFTOVERS:
+            leftovers += [path for path in state_folder.glob(glob) if not in_use(path)]
+    return sorted(leftovers)
 
 
 def _last_ran(folder: Path) -> float:
+    """For a record that can't be read, it is when the file last changed. With no record, it is 0."""
     with suppress(UsageError), closing(Record(folder)) as record:
         return record.last_ran()
-    return os.path.getmtime(folder / FILE) if (folder / FILE).exists() else 0.0
-
-
-def _size(top: Path, but: str = "") -> int:
-    """What deleting it frees: no link is followed, and a file that has another name too is not counted."""
-    total, waiting = 0, [str(top)]
-    while waiting:
-        # What can't be read, or has just gone, counts as nothing.
-        with suppress(OSError):
-            found = os.lstat(path := waiting.pop())
-            is_folder = stat.S_ISDIR(found.st_mode)
-            total += found.st_blocks * 512 if is_folder or found.st_nlink == 1 else 0
-            if is_folder:
-                waiting += [f"{path}/{name}" for name in os.listdir(path) if name != but]
-    return total
+    if (folder / FILE).exists():
+        return os.path.getmtime(folder / FILE)
+    return 0.0
