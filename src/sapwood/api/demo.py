@@ -1,6 +1,6 @@
 """Run a bundled example."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 from sapwood.api.common import Place, Progress, path_of, silent
 from sapwood.api.listening import Watch
@@ -20,7 +20,5 @@ def demo(
     """Set a bundled example up in a repository of its own, and run it."""
     from sapwood.commands.demo import example_repository
 
-    # The example fills in an agent and a budget, where the caller gave none.
-    completed: dict[str, Any] = dict(settings)
-    with example_repository(name, path_of(folder), completed, progress or silent) as repo:
-        return run(repo=repo, progress=progress, watch=watch, **completed)
+    with example_repository(name, path_of(folder), settings, progress or silent) as example:
+        return run(repo=example.folder, progress=progress, watch=watch, **example.settings)

@@ -1,8 +1,8 @@
 """Set a bundled example up as a user's own repository would be."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import count
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +12,66 @@ from sapwood.execution.git import Repository
 from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.task.load import with_default_model
 
+TUNE_ATTEMPTS = 8
 # A model takes minutes an attempt, or costs money.
-TUNE_ATTEMPTS, MODEL_ATTEMPTS = 8, 4
+MODEL_ATTEMPTS = 4
+BUDGET_KEYS = ("attempts", "tokens", "usd", "time")
+
+
+@dataclass(frozen=True)
+class Example:
+    folder: Path
+    # The user's settings, with an agent and a budget where they gave none.
+    settings: dict[str, Any]
 
 
 @contextmanager
 def example_repository(
-    name: str, folder: Path | None, settings: dict[str, Any], tell: Callable[[str], None]
-) -> Iterator[Path]:
-    """Fills in the settings that the user left open. A folder made here goes again if the run is refused."""
-    names = (Path(f"sapwood-demo-{name}{f'-{number}' * (number > 1)}") for number in count(1))
-    folder = (folder or next(each for each in names if not each.exists())).resolve()
+    name: str, folder: Path | None, settings: Mapping[str, Any], tell: Callable[[str], None]
+) -> Iterator[Example]:
+    """A folder made here goes again if the run is refused."""
+    folder = (folder or _unused_folder(name)).resolve()
     is_new = not folder.exists()
     copy_example(name, folder)
-    repository = Repository(folder, create=True)
-    repository.run("add", "--all", "--force")
-    repository.run("update-ref", "HEAD", repository.commit(repository.text("write-tree"), None, "Add the example"))
+    _commit_everything(folder)
     tell(f"The {name} example is in {folder}. Go there for `sapwood tree`, `show` and `apply`.")
-    if not (with_default_model(settings).get("model") or settings.get("agent")):
-        settings["agent"] = "tune"
-    if not any(map(settings.get, ("attempts", "tokens", "usd", "time"))):
-        settings["attempts"] = TUNE_ATTEMPTS if settings.get("agent") == "tune" else MODEL_ATTEMPTS
-    if settings.get("agent") == "tune":
+    completed = _with_defaults(settings)
+    if completed.get("agent") == "tune":
         tell(
             "The agent is tune, which searches numeric constants and uses no model. For a model that rewrites "
             "the code, add `--model local` (no key) or `--model anthropic:NAME`."
         )
     try:
-        yield folder
+        yield Example(folder, completed)
     except UsageError:
         if is_new:
             remove(str(folder))
         raise
+
+
+def _unused_folder(name: str) -> Path:
+    folder = Path(f"sapwood-demo-{name}")
+    number = 1
+    while folder.exists():
+        number += 1
+        folder = Path(f"sapwood-demo-{name}-{number}")
+    return folder
+
+
+def _commit_everything(folder: Path) -> None:
+    repository = Repository(folder, create=True)
+    repository.run("add", "--all", "--force")
+    git_tree = repository.text("write-tree")
+    commit = repository.commit(git_tree, None, "Add the example")
+    repository.run("update-ref", "HEAD", commit)
+
+
+def _with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    completed = dict(settings)
+    has_agent = with_default_model(settings).get("model") or settings.get("agent")
+    if not has_agent:
+        completed["agent"] = "tune"
+    has_budget = any(settings.get(key) for key in BUDGET_KEYS)
+    if not has_budget:
+        completed["attempts"] = TUNE_ATTEMPTS if completed.get("agent") == "tune" else MODEL_ATTEMPTS
+    return completed

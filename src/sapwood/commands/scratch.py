@@ -17,8 +17,8 @@ from sapwood.store.runs import Runs
 @asynccontextmanager
 async def scratch_pool(project: Project, commit: str | None = None, *others: str) -> AsyncIterator[Pool]:
     """Workspaces whose baseline is this commit, or the checkout. It and the `others` outlast a `git gc`."""
-    commit = commit or commit_checkout(project.repository, project.rules())
     repository = project.repository
+    commit = commit or commit_checkout(repository, project.rules())
     with Runs(repository.root).temporary() as scratch, repository.keeping(scratch.name, commit, *others):
         folder = scratch / "work"
         try:
@@ -31,6 +31,7 @@ async def scratch_pool(project: Project, commit: str | None = None, *others: str
 
 
 async def baseline_reading(pool: Pool, split: str, seed: int) -> Reading:
+    """Raises BaselineFailedError in place of returning a failure."""
     baseline = pool.settings.baseline
     reading = await Evaluator(pool, baseline).measure(baseline, split, seed, None)
     if reading.failure:
