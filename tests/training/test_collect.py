@@ -8,7 +8,7 @@ import time
 import pytest
 
 import sapwood
-from sapwood.training.collect import rates
+from sapwood.training.rates import rates
 from testbed.project import Project
 from testbed.server import Reply, Server, call, error
 from tests.training.support import DOUBLE, climber, problem

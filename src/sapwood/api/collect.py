@@ -15,8 +15,10 @@ from sapwood.task.load import build_task, has_provider
 from sapwood.task.overrides import Overrides, ResourcesOverrides, SandboxOverrides
 from sapwood.task.schema import MAX_PARALLEL, Task
 from sapwood.text import list_some
-from sapwood.training import collect as collecting
+from sapwood.training.collect import Collection
 from sapwood.training.environments.check import admit
+from sapwood.training.episodes import Episode, as_episode, plan_episode
+from sapwood.training.rates import by_model
 
 FOLDERS_NAMED = 3
 
@@ -55,21 +57,19 @@ def collect(
         require_ray()
     total_budget = _validated({"tokens": tokens, "usd": usd, "time": time, "rounds": rounds}, "the collection").budget
     template = _episode_template(episode_tokens, episode_time, reviewer, base_url)
-    episodes: list[collecting.Episode] = []
+    episodes: list[Episode] = []
 
     def plan_episodes(path: Path) -> Json:
         projects = []
         for arm in arms:
             projects.append(find_project(path, None, {**settings, **arm, "rounds": rounds}))
-        projects = [
-            collecting.as_episode(each, template.coordinator, template.budget, total_budget) for each in projects
-        ]
+        projects = [as_episode(each, template.coordinator, template.budget, total_budget) for each in projects]
         admission = admit(find_project(path, None, {"sandbox": settings.get("sandbox")}), afresh=False)
         # An environment that fails here adds none of its episodes.
         planned = []
         for seed in range(seeds):
             for project in projects:
-                planned.append(collecting.plan(name, path.name, project, admission, seed))
+                planned.append(plan_episode(name, path.name, project, admission, seed))
         episodes.extend(planned)
         return admission
 
@@ -83,7 +83,7 @@ def collect(
 
     # Seed by seed, so that a collection which stops early is still balanced.
     episodes.sort(key=lambda episode: episode.row["seed"])
-    collection = collecting.Collection(episodes, total_budget, progress)
+    collection = Collection(episodes, total_budget, progress)
     collection.run(parallel)
     summary = _summary(name, collection, [episode.row for episode in episodes], skipped)
     _raise_unless_finished(summary)
@@ -118,7 +118,7 @@ def _reasons_for_skipping(skipped: list[Json]) -> list[str]:
     return [f"{list_some(folders, FOLDERS_NAMED)}: {reason}" for reason, folders in folders_by_reason.items()]
 
 
-def _summary(name: str, collection: collecting.Collection, rows: list[Json], skipped: list[Json]) -> Json:
+def _summary(name: str, collection: Collection, rows: list[Json], skipped: list[Json]) -> Json:
     spent = collection.spent()
     return {
         "name": name,
@@ -127,7 +127,7 @@ def _summary(name: str, collection: collecting.Collection, rows: list[Json], ski
         "error": None,
         "skipped": skipped,
         "spent": {"tokens": spent.tokens, "usd": spent.dollars},
-        "models": collecting.by_model(rows),
+        "models": by_model(rows),
         "episodes": rows,
     }
 
