@@ -3,9 +3,11 @@
 import random
 from contextlib import closing
 from pathlib import Path
+from typing import cast
 
 from sapwood.execution.git import Repository
 from sapwood.search.budget import Spend
+from sapwood.store.documents import StoredTask
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs
 from sapwood.task.load import build_task
@@ -23,9 +25,10 @@ def simulate(root: Path, nodes: int) -> Path:
         "budget": {"attempts": nodes},
         "evaluate": {"dev": "true", "test": "true"},
     }
-    task = build_task(settings, {}, "the benchmark").model_dump()
-    facts = {"task": task, "folder": "", "task_file": None, "baseline": baseline, "baseline_tree": baseline_git_tree}
-    folder = Runs(root).create(facts)
+    task = cast(StoredTask, build_task(settings, {}, "the benchmark").model_dump())
+    folder = Runs(root).create(
+        task=task, task_folder="", task_file=None, baseline=baseline, baseline_git_tree=baseline_git_tree
+    )
     with closing(Record(folder)) as record:
         record.set_clock(running=True)
         writer = _Writer(record, random.Random(nodes), baseline)

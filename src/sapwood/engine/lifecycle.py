@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sapwood.agents.skills import retrieval
 from sapwood.agents.team import TeamFactory
@@ -26,6 +26,7 @@ from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.execution.workspace.checkout import commit_checkout
 from sapwood.models.allowance import Allowance
 from sapwood.store import events, inbox
+from sapwood.store.documents import StoredTask
 from sapwood.store.record import Record
 from sapwood.store.runs import Runs, StoredRun, owning
 from sapwood.store.state import Listener, fold
@@ -48,8 +49,14 @@ def start(
     baseline = baseline or commit_checkout(repository, project.rules())
     if name:
         project = replace(project, task=retrieval.hiding_own_skills(repository, project.rules(), baseline))
-    facts = {"task": project.task.model_dump(), "folder": project.folder, "task_file": project.task_file}
-    folder = runs.create({**facts, "baseline": baseline, "baseline_tree": repository.git_tree_of(baseline)}, name)
+    folder = runs.create(
+        task=cast(StoredTask, project.task.model_dump()),
+        task_folder=project.folder,
+        task_file=project.task_file,
+        baseline=baseline,
+        baseline_git_tree=repository.git_tree_of(baseline),
+        name=name,
+    )
     logger.debug("run %s starts from the baseline %s", folder.name, baseline)
     with owning(folder):
         repository.keep(baseline, folder.name)

@@ -9,12 +9,14 @@ FILE = "activity.json"
 
 
 def write(folder: Path, activity: list[Json]) -> None:
+    path = folder / FILE
     if not activity:
-        (folder / FILE).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
         return
+    # So that a reader never sees half of it.
     draft = folder / f"{FILE}.draft"
     draft.write_text(json.dumps(activity))
-    draft.replace(folder / FILE)
+    draft.replace(path)
 
 
 def read(folder: Path) -> list[Json]:

@@ -7,9 +7,12 @@ from pathlib import Path
 
 from sapwood.store.documents import Act
 
+FOLDER = "inbox"
+
 
 def post(folder: Path, act: Act) -> Path:
-    inbox = folder / "inbox"
+    """The file appears whole or not at all, under a name that sorts by time."""
+    inbox = folder / FOLDER
     inbox.mkdir(exist_ok=True)
     draft = inbox / f"{time.time_ns()}-{os.getpid()}.draft"
     draft.write_text(json.dumps(act))
@@ -17,8 +20,9 @@ def post(folder: Path, act: Act) -> Path:
 
 
 def waiting(folder: Path) -> list[tuple[Path, Act]]:
+    """Oldest first. Whoever carries out an act removes its file."""
     acts = []
-    for path in sorted(folder.glob("inbox/*.json")):
+    for path in sorted(folder.glob(f"{FOLDER}/*.json")):
         try:
             acts.append((path, json.loads(path.read_text())))
         except ValueError:

@@ -35,13 +35,18 @@ PRAGMA user_version = {FORMAT_VERSION};
 
 # SQLite's codes for trouble that lies with the machine, and not with the file.
 MACHINE_FAULTS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
+# An extended code holds its primary code in the lowest byte.
 PRIMARY_CODE_MASK = 0xFF
 ROWS_AT_A_TIME = 50
+# How long to wait for another process that has the file locked.
+BUSY_SECONDS = 30
 # Before the split of a measurement that was made on data which has since changed.
 OUTDATED = "outdated "
 
 
 class Entry(NamedTuple):
+    """An event, with its place in the record and the run's clock when it happened."""
+
     number: int
     seconds: float
     event: Event
@@ -53,26 +58,32 @@ class Record:
     def __init__(self, folder: Path, *, create: bool = False) -> None:
         self.folder = folder
         path = folder / FILE
+        mode = "rwc" if create else "rw"
         try:
-            self._db = sqlite3.connect(f"{path.as_uri()}?mode={'rwc' if create else 'rw'}", uri=True, timeout=30)
+            self._db = sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True, timeout=BUSY_SECONDS)
             if create:
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.executescript(SCHEMA)
             self._db.execute("PRAGMA synchronous = NORMAL")
-            version = self._one("PRAGMA user_version")
-            if version > FORMAT_VERSION:
-                raise UnreadableRunError(
-                    f"Run {folder.name} is stored in format {version}, and this Sapwood reads up to format "
-                    f"{FORMAT_VERSION}. Upgrade Sapwood to open it."
-                )
-            self._stopped_at: float = self._one("SELECT seconds FROM clock")
+            self._require_known_format()
+            # The clock's reading when it was last started or stopped.
+            self._seconds_before: float = self._one("SELECT seconds FROM clock")
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if create:
                 raise
             raise self.damaged(error) from None
-        if not isinstance(self._stopped_at, float):
+        if not isinstance(self._seconds_before, float):
             raise self.damaged("it has no clock")
-        self._started: float | None = None
+        # When that was, by `time.monotonic`. None while the clock stands still.
+        self._running_since: float | None = None
+
+    def _require_known_format(self) -> None:
+        version = self._one("PRAGMA user_version")
+        if version > FORMAT_VERSION:
+            raise UnreadableRunError(
+                f"Run {self.folder.name} is stored in format {version}, and this Sapwood reads up to format "
+                f"{FORMAT_VERSION}. Upgrade Sapwood to open it."
+            )
 
     def damaged(self, cause: object) -> UnreadableRunError:
         return UnreadableRunError(
@@ -82,16 +93,20 @@ class Record:
 
     def verify(self) -> None:
         """Read every page, so that nothing is added to a file that is already damaged."""
-        if (finding := self._one("PRAGMA quick_check(1)")) != "ok":
+        finding = self._one("PRAGMA quick_check(1)")
+        if finding != "ok":
             raise self.damaged(" ".join(finding.split()))
 
     @property
     def seconds(self) -> float:
         """The run's own clock, which stands still while the run is not live, or is paused."""
-        return self._stopped_at + (0.0 if self._started is None else time.monotonic() - self._started)
+        if self._running_since is None:
+            return self._seconds_before
+        return self._seconds_before + (time.monotonic() - self._running_since)
 
     def set_clock(self, *, running: bool) -> None:
-        self._stopped_at, self._started = self.seconds, time.monotonic() if running else None
+        self._seconds_before = self.seconds
+        self._running_since = time.monotonic() if running else None
 
     def commit(self) -> None:
         self._write("UPDATE clock SET seconds = ?", (self.seconds,))
@@ -117,42 +132,47 @@ class Record:
                     clock_began = datetime.fromisoformat(stamp).timestamp() - seconds
         return clock_began + self.seconds
 
-    def add_measurement(self, node: str, tree: str, split: str, seed: int, reading: Json) -> None:
-        row = (node, tree, split, seed, reading["score"], reading["seconds"], json.dumps(reading))
+    def add_measurement(self, node: str, git_tree: str, split: str, seed: int, reading: Json) -> None:
+        row = (node, git_tree, split, seed, reading["score"], reading["seconds"], json.dumps(reading))
         self._write("INSERT INTO measurements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def measurement(self, tree: str, split: str, seed: int | None = None) -> Json | None:
+    def measurement(self, git_tree: str, split: str, seed: int | None = None) -> Json | None:
         """The reading on this seed, or the first on any."""
         query = "SELECT reading FROM measurements WHERE tree = ? AND split = ? AND seed = coalesce(?, seed) ORDER BY id"
-        found = self._one(query, tree, split, seed)
+        found = self._one(query, git_tree, split, seed)
         return self._reading(found) if found else None
 
     def measurements(self) -> Iterator[tuple[str, str, int, Json]]:
+        """The git tree, split, seed and reading of each that is not outdated."""
         query = "SELECT tree, split, seed, reading FROM measurements WHERE split NOT LIKE ?"
-        for tree, split, seed, reading in self._rows(query, (f"{OUTDATED}%",)):
-            yield tree, split, seed, self._reading(reading)
+        for git_tree, split, seed, reading in self._rows(query, (f"{OUTDATED}%",)):
+            yield git_tree, split, seed, self._reading(reading)
 
     def outdate_measurements(self) -> None:
         """They stay in the record, and are never used again."""
         self._write("UPDATE measurements SET split = ? || split WHERE split NOT LIKE ?", (OUTDATED, f"{OUTDATED}%"))
 
-    def outdate_score(self, tree: str, split: str, score: float) -> None:
+    def outdate_score(self, git_tree: str, split: str, score: float) -> None:
         query = "UPDATE measurements SET split = ? WHERE tree = ? AND split = ? AND score = ?"
-        self._write(query, (OUTDATED + split, tree, split, score))
+        self._write(query, (OUTDATED + split, git_tree, split, score))
 
-    def median_score(self, tree: str, split: str) -> float | None:
+    def median_score(self, git_tree: str, split: str) -> float | None:
         query = "SELECT score FROM measurements WHERE tree = ? AND split = ? AND score IS NOT NULL"
-        scores: list[float] = [score for (score,) in self._rows(query, (tree, split))]
+        scores: list[float] = [score for (score,) in self._rows(query, (git_tree, split))]
         return median(scores) if scores else None
 
     def evaluations(self, split: str) -> int:
+        """How many measurements there have been on this split, outdated ones too."""
         return int(self._one("SELECT count(*) FROM measurements WHERE split IN (?, ?)", split, OUTDATED + split))
 
     def add_spend(self, role: str, node: str, spend: Spend, *, replacing: int | None = None) -> int:
+        """Returns the entry's number, which a later call may give as `replacing` to correct it."""
         row = (replacing, self.seconds, role, node, *spend.row())
-        return self._write(f"REPLACE INTO spend VALUES ({', '.join('?' * len(row))})", row)
+        placeholders = ", ".join("?" for _ in row)
+        return self._write(f"REPLACE INTO spend VALUES ({placeholders})", row)
 
     def spend(self) -> Iterator[tuple[str, str, Spend]]:
+        """The total for each role and node."""
         sums = ", ".join(f"sum({column})" for column in COLUMNS)
         for role, node, *amounts in self._rows(f"SELECT role, node, {sums} FROM spend GROUP BY role, node"):
             yield role, node, Spend(*amounts)
@@ -174,9 +194,10 @@ class Record:
         return [name for (name,) in self._rows(query, (node,))]
 
     def _one(self, query: str, *values: object) -> Any:
+        """The first value of the first row, or None."""
         with self._noticing_damage():
             row = self._db.execute(query, values).fetchone()
-        return row and row[0]
+        return row[0] if row else None
 
     def _rows(self, query: str, values: tuple[object, ...] = ()) -> Iterator[Any]:
         with self._noticing_damage():
@@ -185,6 +206,7 @@ class Record:
                 yield from rows
 
     def _write(self, query: str, values: tuple[object, ...]) -> int:
+        """Returns the number of the row that was last inserted."""
         with self._noticing_damage():
             return self._db.execute(query, values).lastrowid or 0
 
@@ -211,6 +233,7 @@ class Record:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & PRIMARY_CODE_MASK in MACHINE_FAULTS:
+            primary_code = getattr(error, "sqlite_errorcode", 0) & PRIMARY_CODE_MASK
+            if primary_code in MACHINE_FAULTS:
                 raise
             raise self.damaged(error) from None

@@ -13,7 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from sapwood.errors import UsageError
-from sapwood.store.documents import Json
+from sapwood.store import events
+from sapwood.store.documents import StoredTask
 from sapwood.store.record import FILE, Record
 from sapwood.store.run_kind import RunKind
 from sapwood.store.state import RunState, fold
@@ -21,7 +22,13 @@ from sapwood.text import list_some
 
 STATE_FOLDER = ".sapwood"
 # How the names of temporary folders begin: any command's, and those that mark a live comparison or collection.
-SCRATCH, BATCH = "scratch-", "batch-"
+SCRATCH = "scratch-"
+BATCH = "batch-"
+# A name that is safe to look up as a folder.
+PLAIN_NAME = re.compile(r"[\w-]{1,99}")
+# A reader's glance holds a run's lock for an instant, so its owner tries more than once.
+LOCK_TRIES = 10
+LOCK_RETRY_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -46,42 +53,51 @@ class Runs:
     @classmethod
     def around(cls, folder: Path) -> "Runs":
         """The runs of the repository that `folder` is in. Reading them needs no git."""
-        places = (folder, *folder.parents)
-        marked = (place for place in places if (place / STATE_FOLDER / "runs").is_dir() or (place / ".git").exists())
-        return cls(next(marked, folder))
+        for place in (folder, *folder.parents):
+            runs = cls(place)
+            if runs.folder.is_dir() or (place / ".git").exists():
+                return runs
+        return cls(folder)
 
     def ids(self, kind: RunKind = RunKind.OWN) -> list[str]:
         """Oldest first."""
+        # A folder whose name begins with a dot is a run that is still being made.
         names = (path.parent.name for path in self.folder.glob(f"[!.]*/{FILE}"))
         return sorted(name for name in names if RunKind.of(name) is kind)
 
     def find(self, run: str | None) -> Path:
+        """The folder of the run whose id begins so, or of the latest."""
         # A whole id needs no listing, which would make reading every run take quadratic time.
-        if run and re.fullmatch(r"[\w-]{1,99}", run) and (self.folder / run / FILE).exists():
+        if run and PLAIN_NAME.fullmatch(run) and (self.folder / run / FILE).exists():
             return self.folder / run
         ids = self.ids(RunKind.of(run or ""))
         if not ids:
             raise UsageError(f"There is no run in {self.root} yet. Start one with `sapwood run`.")
-        return self.folder / (pick(run, ids) if run else ids[-1])
+        if not run:
+            return self.folder / ids[-1]
+        return self.folder / pick(run, ids)
 
     def open(self, run: str | None = None) -> StoredRun:
         folder = self.find(run)
-        live = is_live(folder)
+        # Asked before and after reading, since the run may end or be resumed in between.
+        was_live = is_live(folder)
         record = Record(folder)
         state = fold(record)
-        if not (live or is_live(folder)):
+        if not was_live and not is_live(folder):
             if state.state == "running":
-                state.state, state.stop_reason = "interrupted", "killed"
+                state.state = "interrupted"
+                state.stop_reason = "killed"
             state.set_aside_running()
         return StoredRun(folder, record, state)
 
     def scratch(self) -> Path:
         """The state folder, made if need be."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        ignore = self.folder.parent / ".gitignore"
-        if not ignore.exists() or not ignore.stat().st_size:
-            ignore.write_text("*\n")
-        return self.folder.parent
+        state_folder = self.folder.parent
+        gitignore = state_folder / ".gitignore"
+        if not gitignore.exists() or gitignore.stat().st_size == 0:
+            gitignore.write_text("*\n")
+        return state_folder
 
     @contextmanager
     def temporary(self, prefix: str = SCRATCH) -> Iterator[Path]:
@@ -93,29 +109,56 @@ class Runs:
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def create(self, facts: Json, name: str | None = None) -> Path:
-        """A run appears whole or not at all."""
+    def create(
+        self,
+        *,
+        task: StoredTask,
+        task_folder: str,
+        task_file: str | None,
+        baseline: str,
+        baseline_git_tree: str,
+        name: str | None = None,
+    ) -> Path:
+        """Returns the run's folder, which appears whole or not at all. `name` replaces the usual id."""
         self.scratch()
         now = datetime.now(UTC)
-        # Milliseconds keep the ids in order, and the random part keeps clones' branches apart.
-        run = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03x}{secrets.token_hex(1)}"
-        draft = self.folder / f".{run}"
+        new_id = _new_id(now)
+        created = events.Created(
+            id=name or new_id,
+            created=now.isoformat(timespec="seconds"),
+            task=task,
+            folder=task_folder,
+            task_file=task_file,
+            baseline=baseline,
+            baseline_tree=baseline_git_tree,
+        )
+        draft = self.folder / f".{new_id}"
         draft.mkdir(mode=0o700)
-        run = name or run
         with closing(Record(draft, create=True)) as record:
-            record.add_event("created", {"id": run, "created": now.isoformat(timespec="seconds"), **facts})
+            record.add_event(created.NAME, vars(created))
             record.commit()
-        return draft.rename(self.folder / run)
+        return draft.rename(self.folder / created.id)
+
+
+def _new_id(now: datetime) -> str:
+    """Milliseconds keep the ids in order, and the random part keeps clones' branches apart."""
+    milliseconds = now.microsecond // 1000
+    return f"{now:%Y%m%d-%H%M%S}-{milliseconds:03x}{secrets.token_hex(1)}"
 
 
 def pick(name: str, ids: list[str]) -> str:
     """The one run whose id or branch begins so."""
-    start = name.removeprefix("sapwood/")
-    matches = [each for each in ids if start and each.startswith(start)]
-    if len(matches) != 1:
-        what = "Several runs begin with" if matches else "There is no run"
-        raise UsageError(f"{what} {name!r}. The latest are: {list_some((matches or ids)[::-1]) or 'none'}.")
-    return matches[0]
+    prefix = name.removeprefix("sapwood/")
+    matches = [run for run in ids if prefix and run.startswith(prefix)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise UsageError(f"Several runs begin with {name!r}. The latest are: {_list_latest(matches)}.")
+    raise UsageError(f"There is no run {name!r}. The latest are: {_list_latest(ids)}.")
+
+
+def _list_latest(ids: list[str]) -> str:
+    return list_some(ids[::-1]) or "none"
 
 
 @contextmanager
@@ -124,24 +167,20 @@ def batch(roots: Iterable[Path]) -> Iterator[str]:
 
     Yields the batch's name.
     """
-    places = [Runs(root) for root in set(roots)]
-    with places[0].temporary(BATCH) as held, ExitStack() as stack:
-        for link in (runs.scratch() / held.name for runs in places[1:]):
-            link.symlink_to(held)
+    first, *others = [Runs(root) for root in set(roots)]
+    with first.temporary(BATCH) as locked_folder, ExitStack() as stack:
+        for runs in others:
+            link = runs.scratch() / locked_folder.name
+            link.symlink_to(locked_folder)
             stack.callback(link.unlink, missing_ok=True)
-        yield held.name
+        yield locked_folder.name
 
 
 @contextmanager
 def owning(folder: Path) -> Iterator[None]:
     """Be the one process that drives a run. The kernel lets go of the lock however we end."""
     with open(folder / "lock", "a") as lock:
-        # A reader's glance holds the lock for an instant.
-        for _ in range(10):
-            if _try_lock(lock.fileno(), fcntl.LOCK_EX):
-                break
-            time.sleep(0.02)
-        else:
+        if not _lock_exclusively(lock.fileno()):
             raise UsageError(f"Run {folder.name} is live in another process. Watch it with `sapwood status`.")
         yield
 
@@ -152,6 +191,14 @@ def is_live(folder: Path) -> bool:
             return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
     except (FileNotFoundError, NotADirectoryError):
         return False
+
+
+def _lock_exclusively(descriptor: int) -> bool:
+    for _ in range(LOCK_TRIES):
+        if _try_lock(descriptor, fcntl.LOCK_EX):
+            return True
+        time.sleep(LOCK_RETRY_SECONDS)
+    return False
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:
