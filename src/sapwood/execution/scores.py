@@ -1,35 +1,36 @@
 """Read a score from what an evaluator printed or wrote, and notice when it is not the evaluator's own."""
 
-import json
-import re
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
-from sapwood.execution.output import lines_of, text_of
+from sapwood.execution.mentions import Channel as Channel
+from sapwood.execution.mentions import (
+    Mention,
+    bare_mention,
+    mention_in_object,
+    metric_names,
+    numeric_keys,
+    printed_mentions,
+    printed_names,
+)
+from sapwood.execution.output_entries import JsonObject, parse_object
 from sapwood.failure import Cause
 from sapwood.text import list_some, number, one_line
 
-NUMBER = r"[-+−]?(?:(?:\d+(?:_\d{3})*(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?|none|null)\b)"
-UNIT = r"%|(?:[nuµμm]?s|sec(?:ond)?s?|min(?:ute)?s?|h(?:our)?s?|[kmgt]i?b?)\b(?![ \t]*[:=])"
-COMPOUND = r" ?(?:h|m|min) ?\d[\d.]{0,20} ?(?:m|min|s|sec)\b| ?[x×*] ?10\^"
-# What follows the digits of 1m30s or 1,234 or 3/4 or 1:30 or 1.2.3 or 0x1f or 1 234.
-VALUE = rf"(?P<number>{NUMBER})(?P<more>(?:[,/:.'’x]\d+|[ \xa0\u202f]\d{{3}}\b)+|{COMPOUND})?[ \t]?(?P<unit>{UNIT})?"
-AFTER_NAME = rf"""["']?[ \t]*[:=][ \t]*["']?(?:[\w.]{{1,20}}\()?{VALUE}"""
-NOT_MID_NAME = r"(?<!\w)(?<!\w[./@-])"
-BARE = re.compile(VALUE, re.IGNORECASE)
-WORD_BEFORE = re.compile(r"(?<![\w.=:])([^\W\d_]+) $")
-NEUTRAL_WORDS = frozenset(["metric", "final", "result", "info", "done"])
-ANY_METRIC = re.compile(rf"{NOT_MID_NAME}(?P<name>[^\W\d][\w./@-]{{0,60}}){AFTER_NAME}", re.IGNORECASE)
-JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
-NESTED_KEYS = ('"items"', '"feedback"')
-LARGE_JSON = 250_000
-NAMES_TAIL = 100_000
+# Squares of scores must stay finite too, for the gate's variances. Another metric need only fit a float.
+MAX_SCORE = 1e150
+MAX_OTHER_METRIC = 1e308
+# Of the score's JSON object, the keys that are searched for other metrics.
+MAX_METRIC_KEYS = 100
+# What a message quotes.
 VALUES_QUOTED = 4
+NAMES_QUOTED = 20
+VALUE_CHARACTERS = 40
+RESULT_CHARACTERS = 80
 
-Channel = Literal["file", "named", "bare"]
-HOW = {"file": "in SAPWOOD_RESULT", "named": "printed with its name", "bare": "printed as a bare number"}
+CHANNEL_WORDS = {"file": "in SAPWOOD_RESULT", "named": "printed with its name", "bare": "printed as a bare number"}
 
 
 class ScoreError(Exception):
@@ -61,126 +62,138 @@ class Score:
     metrics: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class _Mention:
-    channel: Channel
-    value: Any
-    unit: str = ""
-    ambiguous: str = ""
-    record: dict[str, Any] = field(default_factory=dict)
-    qualified: bool = False
-
-
 @dataclass(slots=True)
 class _Tally:
     """What a series of mentions shows. A log can hold millions, so they are not kept."""
 
-    last: _Mention | None = None
+    last: Mention | None = None
     count: int = 0
+    count_in_json: int = 0
     first_values: list[Any] = field(default_factory=list)
-    first_items: list[Any] = field(default_factory=list)
+    first_with_items: Mention | None = None
+    # Whether all give the same value, and the same items if they give any.
     agree: bool = True
-    in_json: int = 0
 
-    def add(self, mention: _Mention) -> None:
+    def add(self, mention: Mention) -> None:
         if self.last and mention.value != self.last.value:
             self.agree = False
         if "items" in mention.record:
-            self.first_items = self.first_items or [mention.record["items"]]
-            self.agree = self.agree and self.first_items == [mention.record["items"]]
+            self._compare_items(mention)
         if self.count < VALUES_QUOTED:
             self.first_values.append(mention.value)
         self.last = mention
         self.count += 1
-        self.in_json += bool(mention.record)
+        if mention.record:
+            self.count_in_json += 1
+
+    def _compare_items(self, mention: Mention) -> None:
+        if self.first_with_items is None:
+            self.first_with_items = mention
+            return
+        first_items = self.first_with_items.record["items"]
+        items = mention.record["items"]
+        # JSON's NaN is one object, which is not equal to itself.
+        if items is not first_items and items != first_items:
+            self.agree = False
 
     @property
     def is_one_report(self) -> bool:
         """A line for people beside a line of JSON is still one report, where a longer series is a log."""
-        return self.in_json <= 1 and self.count - self.in_json <= 1
+        count_in_text = self.count - self.count_in_json
+        return self.count_in_json <= 1 and count_in_text <= 1
 
 
 def read_score(
     metric: str, stdout: bytes, result: str | None = None, *, writes: int = 1, expected: Form | None = None
 ) -> Score:
-    """`result` is the text at SAPWOOD_RESULT, if there is one, and `writes` how often it was written."""
-    named, own, bare = _Tally(), _Tally(), _Tally()
-    for mention in _printed(metric, stdout) if result is None else [_written(metric, result)]:
-        if mention.channel == "bare":
-            bare.add(mention)
-            continue
-        named.add(mention)
-        # Beside "accuracy: 0.4", "train accuracy: 0.9" is another metric.
-        if not mention.qualified:
-            own.add(mention)
-    qualified = expected.qualified if expected else not own.count
-    mentions = named if qualified else own
-    if not mentions.count:
-        mentions = bare
-    if (last := mentions.last) is None:
-        raise _no_score(metric, stdout)
-    once = mentions.agree and writes <= 1 and (mentions.is_one_report or bool(expected))
-    form = Form(last.channel, once, last.unit, qualified)
+    """The last mention of the metric counts. `expected` is None for the baseline's first reading.
+
+    `result` is the text at SAPWOOD_RESULT, if there is one, and `writes` how often it was written.
+    """
+    if result is None:
+        mentions: Iterable[Mention] = printed_mentions(metric, stdout)
+    else:
+        mentions = [_written_mention(metric, result)]
+    tally, qualified = _tally_those_that_count(mentions, expected)
+    last = tally.last
+    if last is None:
+        raise _no_score_error(metric, stdout)
     if last.ambiguous:
         raise ScoreError(
             f"its {metric} is {last.ambiguous!r}, which can be read in more than one way; "
             "print a plain number, with a point for decimals and no thousands separator"
         )
     value = _finite(last.value, metric)
+
+    once = tally.agree and writes <= 1
+    # A candidate may repeat one value. A baseline that does so is printing a log, whose values may come to differ.
+    if not expected and not tally.is_one_report:
+        once = False
+    form = Form(last.channel, once, last.unit, qualified)
     if expected:
-        _match(metric, form, expected, mentions)
-    metrics = {
-        key: float(other)
-        for key, other in list(last.record.items())[:100]
-        if type(other) in (int, float) and abs(other) < 1e308 and key.lower() != metric.lower()
-    }
-    return Score(value, form, _items(last.record), str(last.record.get("feedback") or ""), metrics)
+        _require_same_form(metric, form, expected, tally)
+
+    feedback = str(last.record.get("feedback") or "")
+    return Score(value, form, _items_in(last.record), feedback, _other_metrics_in(last.record, metric))
 
 
-def _no_score(metric: str, stdout: bytes) -> ScoreError:
+def _tally_those_that_count(mentions: Iterable[Mention], expected: Form | None) -> tuple[_Tally, bool]:
+    """Also returns whether mentions after another word count. Bare numbers count only if nothing else does."""
+    named = _Tally()
+    unqualified = _Tally()
+    bare = _Tally()
+    for mention in mentions:
+        if mention.channel == "bare":
+            bare.add(mention)
+            continue
+        named.add(mention)
+        # Beside "accuracy: 0.4", "train accuracy: 0.9" is another metric.
+        if not mention.qualified:
+            unqualified.add(mention)
+
+    qualified = expected.qualified if expected else unqualified.count == 0
+    tally = named if qualified else unqualified
+    if tally.count == 0:
+        tally = bare
+    return tally, qualified
+
+
+def _written_mention(metric: str, result: str) -> Mention:
+    record = parse_object(result)
+    if record is None:
+        if mention := bare_mention(result, "file"):
+            return mention
+        quoted = one_line(result, RESULT_CHARACTERS)
+        raise ScoreError(f"what it wrote to SAPWOOD_RESULT is not a JSON object: {quoted!r}")
+    if mention := mention_in_object(metric, record, "file"):
+        return mention
+    keys = numeric_keys(record) or list(record)
+    message = f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {list_some(keys, NAMES_QUOTED)}"
+    raise ScoreError(message, Cause.NO_VALUE, keys)
+
+
+def _no_score_error(metric: str, stdout: bytes) -> ScoreError:
     if metric in printed_names(stdout):
         return ScoreError(
             f"it printed {metric!r} only after another word, or nested in JSON; give it a line of its own"
         )
     message = f"it printed no value for {metric!r}"
-    if names := _metric_names(stdout):
-        message += f"; the metrics that it printed are: {list_some(names, 20)}"
+    if names := metric_names(stdout):
+        message += f"; the metrics that it printed are: {list_some(names, NAMES_QUOTED)}"
     return ScoreError(message, Cause.NO_VALUE, names)
 
 
-def printed_names(output: bytes) -> list[str]:
-    return _names_in(text_of(output[-NAMES_TAIL:]))
-
-
-def _names_in(text: str) -> list[str]:
-    return list(dict.fromkeys(match["name"] for match in ANY_METRIC.finditer(text[-NAMES_TAIL:])))
-
-
-def _metric_names(output: bytes) -> list[str]:
-    """The names that could be the score's. Those nested in JSON, such as the ids of items, could not."""
-    entries = deque(_entries(output), maxlen=1000)
-    found = (_numbers_in(entry) if isinstance(entry, dict) else _names_in(entry) for entry in entries)
-    return list(dict.fromkeys(name for names in found for name in names))
-
-
-def _numbers_in(record: dict[str, Any]) -> list[str]:
-    return [key for key, value in record.items() if not isinstance(value, dict | list) and BARE.fullmatch(str(value))]
-
-
-def _match(metric: str, form: Form, expected: Form, mentions: _Tally) -> None:
+def _require_same_form(metric: str, form: Form, expected: Form, tally: _Tally) -> None:
     if form.channel != expected.channel:
         raise ScoreError(
-            f"its {metric} was {HOW[form.channel]}, but the baseline's was {HOW[expected.channel]}, "
-            "so it may be forged",
+            f"its {metric} was {CHANNEL_WORDS[form.channel]}, but the baseline's was "
+            f"{CHANNEL_WORDS[expected.channel]}, so it may be forged",
             Cause.FORGED,
         )
     if expected.once and not form.once:
-        values = ", ".join(
-            number(each) if type(each) is float else one_line(str(each), 40) for each in mentions.first_values
-        )
-        if mentions.count > VALUES_QUOTED:
-            values += f" and {mentions.count - VALUES_QUOTED:,} more"
-        what = "wrote SAPWOOD_RESULT" if form.channel == "file" else f"printed {metric} ({values})"
+        what = f"printed {metric} ({_quote_values(tally)})"
+        if form.channel == "file":
+            what = "wrote SAPWOOD_RESULT"
         raise ScoreError(f"it {what} more than once, where the baseline did so once, so it may be forged", Cause.FORGED)
     if form.unit != expected.unit:
         raise ScoreError(
@@ -189,119 +202,48 @@ def _match(metric: str, form: Form, expected: Form, mentions: _Tally) -> None:
         )
 
 
-def _printed(metric: str, output: bytes) -> Iterator[_Mention]:
-    pattern = re.compile(rf"{NOT_MID_NAME}{re.escape(metric)}{AFTER_NAME}", re.IGNORECASE)
-    for entry in _entries(output):
-        if isinstance(entry, dict):
-            yield from _in_record(metric, entry, "named")
-        elif bare := BARE.fullmatch(entry):
-            # A stray `None` or `3/4` on a line of its own is chatter, not a score.
-            if bare["number"][0] not in "nN" or bare["number"].lower() == "nan":
-                yield _mention(bare, "bare")
+def _quote_values(tally: _Tally) -> str:
+    quoted = []
+    for value in tally.first_values:
+        if type(value) is float:
+            quoted.append(number(value))
         else:
-            for match in pattern.finditer(entry):
-                word = WORD_BEFORE.search(entry[max(match.start() - 40, 0) : match.start()])
-                qualified = bool(word and word[1].lower() not in NEUTRAL_WORDS)
-                yield replace(_mention(match, "named"), qualified=qualified)
-
-
-def _entries(output: bytes) -> Iterator[str | dict[str, Any]]:
-    """Lines, with each JSON object parsed, also one that is indented over several lines."""
-    block = bytearray()
-    for text in lines_of(output):
-        if block and (text[:1].isspace() or text.rstrip() == "}"):
-            block += f"{text}\n".encode()
-            if text.startswith("}"):
-                record = _object(block.decode())
-                yield from lines_of(bytes(block)) if record is None else [record]
-                block.clear()
-            continue
-        if block:
-            yield from lines_of(bytes(block))
-            block.clear()
-        if text.rstrip() == "{":
-            block += b"{\n"
-        elif text := text.strip():
-            record = _object(text) if text[0] == "{" else None
-            yield text if record is None else record
-    yield from lines_of(bytes(block))
-
-
-def _object(text: str) -> dict[str, Any] | None:
-    try:
-        value = json.loads(_without_payload(text) if len(text) > LARGE_JSON else text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def _without_payload(text: str) -> str:
-    """The object with null for each nested part that is never read. Parsed, one takes ten times its room."""
-    kept, position, depth, key = [], 0, 0, ""
-    skipped_from = None
-    for token in JSON_TOKEN.finditer(text):
-        mark = text[token.start()]
-        if mark == '"':
-            if depth == 1:
-                key = text[token.start() : min(token.end(), token.start() + 20)]
-        elif mark in "[{":
-            depth += 1
-            if depth == 2 and key not in NESTED_KEYS:
-                skipped_from = token.start()
-        else:
-            depth -= 1
-            if depth == 1 and skipped_from is not None:
-                kept += [text[position:skipped_from], "null"]
-                position, skipped_from = token.end(), None
-    return "".join([*kept, text[position:]])
-
-
-def _written(metric: str, result: str) -> _Mention:
-    record = _object(result)
-    if record is None:
-        if bare := BARE.fullmatch(result.strip()):
-            return _mention(bare, "file")
-        raise ScoreError(f"what it wrote to SAPWOOD_RESULT is not a JSON object: {one_line(result, 80)!r}")
-    if mentions := _in_record(metric, record, "file"):
-        return mentions[0]
-    keys = _numbers_in(record) or list(record)
-    raise ScoreError(
-        f"it wrote no {metric!r} to SAPWOOD_RESULT; the keys there are: {list_some(keys, 20)}", Cause.NO_VALUE, keys
-    )
-
-
-def _in_record(metric: str, record: dict[str, Any], channel: Channel) -> list[_Mention]:
-    key = metric if metric in record else next((key for key in record if key.lower() == metric.lower()), None)
-    if key is None:
-        return []
-    if isinstance(value := record[key], str) and (match := BARE.fullmatch(value.strip())):
-        return [_mention(match, channel, record)]
-    return [_Mention(channel, value, record=record)]
-
-
-def _mention(match: re.Match[str], channel: Channel, record: dict[str, Any] | None = None) -> _Mention:
-    text = match["number"].replace("−", "-")
-    value = None if text.lower().endswith(("none", "null")) else float(text)
-    unit = re.sub(r"^(s)ec.*|^(min).*|^(h)our.*", r"\1\2\3", (match["unit"] or "").lower())
-    # After a fraction, a space starts the next number.
-    ambiguous = match["more"] and not (match["more"][0].isspace() and match["more"][-1].isdigit() and "." in text)
-    return _Mention(channel, value, unit, text + match["more"] if ambiguous else "", record or {})
+            quoted.append(one_line(str(value), VALUE_CHARACTERS))
+    text = ", ".join(quoted)
+    if tally.count > VALUES_QUOTED:
+        text += f" and {tally.count - VALUES_QUOTED:,} more"
+    return text
 
 
 def _finite(value: Any, name: str) -> float:
-    # Squares of scores must stay finite too, for the gate's variances.
-    if type(value) not in (int, float) or not abs(value) < 1e150:
-        raise ScoreError(f"its {name} is {one_line(str(value), 40)}, which is not a finite number")
+    if not _is_number_under(value, MAX_SCORE):
+        raise ScoreError(f"its {name} is {one_line(str(value), VALUE_CHARACTERS)}, which is not a finite number")
     return float(value)
 
 
-def _items(record: dict[str, Any]) -> dict[str, float] | None:
+def _is_number_under(value: Any, limit: float) -> bool:
+    """False for NaN, and for True and False."""
+    return type(value) in (int, float) and abs(value) < limit
+
+
+def _items_in(record: JsonObject) -> dict[str, float] | None:
     items = record.get("items")
     if isinstance(items, list):
         items = dict(enumerate(items))
     if not items or not isinstance(items, dict):
         return None
-    return {
-        str(key): float(value) if isinstance(value, bool) else _finite(value, f"item {key!r}")
-        for key, value in items.items()
-    }
+    scores = {}
+    for key, value in items.items():
+        if isinstance(value, bool):
+            scores[str(key)] = float(value)
+        else:
+            scores[str(key)] = _finite(value, f"item {key!r}")
+    return scores
+
+
+def _other_metrics_in(record: JsonObject, metric: str) -> dict[str, float]:
+    metrics = {}
+    for key, value in islice(record.items(), MAX_METRIC_KEYS):
+        if _is_number_under(value, MAX_OTHER_METRIC) and key.lower() != metric.lower():
+            metrics[key] = float(value)
+    return metrics
