@@ -22,7 +22,7 @@ TASK = {
 def stored_run(root, *events):
     """A run whose baseline is scored, and which then has these events. Each is a name and its fields."""
     runs = Runs(root)
-    folder = runs.create({"task": TASK, "folder": "", "task_file": None, "baseline": "c0", "baseline_tree": "t0"})
+    folder = runs.create(task=TASK, task_folder="", task_file=None, baseline="c0", baseline_git_tree="t0")
     with closing(Record(folder)) as record:
         record.add_event("session", {"task": TASK, "sandbox": "bubblewrap", "began": "2026-01-01T00:00:00+00:00"})
         record.add_event("baseline", {"dev": 1.0})
