@@ -72,12 +72,21 @@ class _Writer:
         self.emit("started", node=node, start=self.trunk, start_dev=self.trunk_dev, stacked=False)
         dev = self.trunk_dev + self.rng.gauss(-0.004, 0.003)
         self.emit("round", node=node, commit=commit, dev=dev, failure=None, left_out=[])
-        self.emit("handed_in", node=node, commit=commit, dev=dev, summary=self._text(1500), insight=self._text(300))
+        self.emit(
+            "handed_in",
+            node=node,
+            commit=commit,
+            dev=dev,
+            summary=self._text(1500),
+            insight=self._text(300),
+            reason=None,
+            left_out=[],
+        )
         self._add_transcript_and_spend(node)
         merge = dev > self.trunk_dev + MIN_GAIN
         if dev > self.trunk_dev:
             self.emit("gated", node=node, evidence=self._evidence(dev, merge))
-        self.emit("judged", node=node, status="merged" if merge else "done", candidate_tree=git_tree)
+        self.emit("judged", node=node, status="merged" if merge else "done", candidate_tree=git_tree, cost=0.1)
         self.emit("reflected", nodes=[node], insights={parent: self._text(300), "0": self._text(300)})
         if merge:
             self.trunk = commit

@@ -129,7 +129,7 @@ def test_wrong_arguments_start_nothing_and_produce_s_failure_is_withheld(tmp_pat
 def test_ask_reads_only_what_agents_may_and_ends_when_its_call_is_cancelled(tmp_path):
     project = Project(tmp_path, {"notes.txt": "These notes are not editable by any agent."})
     (project.root / "away").symlink_to(tmp_path / "home")
-    Runs(project.root).scratch()
+    Runs(project.root).state_folder()
     asked, release = threading.Event(), threading.Event()
     question, quote = (
         f"--What is not editable, or {SECRET[:8]} offset, {tmp_path.name}?",

@@ -158,7 +158,7 @@ def test_refs_without_a_record_and_broken_records_go_only_when_chosen(project):
     folder, other = Runs(project.root).folder, project.root.parent / "other"
     # The first is another worktree's, the second is broken, and the third was deleted by hand.
     project.git("worktree", "add", "--detach", other)
-    shutil.move(folder / first, Runs(other).scratch() / "runs")
+    shutil.move(folder / first, Runs(other).state_folder() / "runs")
     (folder / second / "run.db").write_text("Not a database. " * 100)
     shutil.rmtree(folder / third)
     every_ref = project.git("for-each-ref")

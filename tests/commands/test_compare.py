@@ -13,6 +13,7 @@ import pytest
 import sapwood
 from sapwood.commands.compare.plan import plan_arms
 from sapwood.views.compare import plot as comparison_plot
+from sapwood.views.compare import statistics
 from sapwood.views.compare import table as comparison
 from sapwood.views.compare.rows import MEASURES
 from testbed.project import Project, set_value, toml
@@ -176,7 +177,7 @@ def finished(arm, seed, gain, start=0.5):
 def test_intervals_and_curves_match_a_worked_case():
     rows = [finished("a", seed, gain) for seed, gain in enumerate([10, 20, 30, 100])]
     rows += [finished("b", seed, gain) for seed, gain in [(2, 33), (0, 11), (1, 22)]]
-    found = comparison.report([*rows, finished("b", 3, 0) | {"state": "interrupted"}], [])
+    found = statistics.report([*rows, finished("b", 3, 0) | {"state": "interrupted"}], [])
     (task,) = found["tasks"]
     # Student's t for two degrees of freedom is 4.3027, and the standard deviations are 11 and 1.
     assert list(task["arms"][1]["gain"].values()) == pytest.approx([22, -5.326, 49.326], abs=1e-3)
@@ -190,7 +191,7 @@ def test_intervals_and_curves_match_a_worked_case():
 
 @pytest.mark.parametrize(("start", "gain"), [(0, 0), (-3, 0), (1e-9, 1e-12), (1e200, 1e200), (1000, -0.001)])
 def test_the_plot_takes_any_scale_and_keeps_text_as_text(start, gain):
-    svg = comparison_plot.plot(comparison.report([finished("a", 0, gain, start)], [])["tasks"])
+    svg = comparison_plot.plot(statistics.report([finished("a", 0, gain, start)], [])["tasks"])
     assert words(svg)[0].startswith("a&b: mean best </text>\ufffd")
     heights = [float(y) for y in re.findall(r"V([\d.]+)", svg)]
     assert comparison_plot.TOP <= min(heights) <= max(heights) <= comparison_plot.BOTTOM

@@ -12,7 +12,7 @@ import yaml
 import sapwood
 from sapwood.agents.skills.origin import Marks, marks_of
 from sapwood.agents.skills.reading import read_skill
-from sapwood.commands.skills.store import place_for
+from sapwood.commands.skills.store import path_for
 from sapwood.engine.lifecycle import start
 from sapwood.engine.project import find_project
 from testbed.project import HIDDEN_FILE, SECRET, Project, set_value, write_solution
@@ -124,7 +124,7 @@ def test_an_edited_skill_or_another_sources_is_overwritten_only_when_asked(proje
     path = Path(sapwood.distil_skill(repo=project.root, name="../Mine")["path"])
     assert path == Path(project.env["HOME"], USER, "mine/SKILL.md")
     with pytest.raises(sapwood.UsageError, match="another source"):
-        place_for("mine", Marks("another goal"), force=False)
+        path_for("mine", Marks("another goal"), force=False)
     original = path.read_text()
     for edited in (original + "My note.\n", original.replace("name: mine", "name: mine\nlicense: MIT"), "Mine."):
         path.write_text(edited)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 DEFAULT_PRIOR = 0.5
 
+NO_ROUNDS_LEFT = "No rounds are left. Give your report."
+
 
 class Files(Protocol):
     """A workspace as an agent sees it: no hidden file is in it. Paths are relative to its root."""

@@ -8,14 +8,14 @@ from typing import Unpack
 
 from sapwood.api.common import Place, Places, Progress, folder_of, outside_any_loop, silent, unique_names
 from sapwood.api.listening import listener_for
-from sapwood.commands.compare.plan import MAX_RUNS, home, plan_arms, plan_cells
+from sapwood.commands.compare.plan import MAX_RUNS, comparison_folder, plan_arms, plan_cells
 from sapwood.commands.compare.runner import ComparisonRunner
 from sapwood.errors import RunFailedError, RunInterrupted, UsageError
 from sapwood.store.documents import Json
 from sapwood.store.runs import batch
 from sapwood.task.overrides import BudgetOverrides, ResourcesOverrides, SandboxOverrides, SearchOverrides
 from sapwood.views.compare import plot as comparison_plot
-from sapwood.views.compare import table as comparison_table
+from sapwood.views.compare import statistics
 
 
 class CompareSettings(BudgetOverrides, SearchOverrides, ResourcesOverrides, SandboxOverrides):
@@ -63,9 +63,9 @@ def compare(
             state = "interrupted"
 
     summary: Json = {"name": name, "state": state, "error": None, "plot": None}
-    summary.update(comparison_table.report(runner.rows, runner.notes))
+    summary.update(statistics.report(runner.rows, runner.notes))
     if summary["tasks"]:
-        image = image or home(here) / f"{name}.svg"
+        image = image or comparison_folder(here) / f"{name}.svg"
         image.write_text(comparison_plot.plot(summary["tasks"]), encoding="utf-8")
         summary["plot"] = str(image)
     if state == "interrupted":

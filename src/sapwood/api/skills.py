@@ -9,9 +9,9 @@ from sapwood.store.documents import Json
 
 def skills(task: Place | None = None, *, repo: Place = ".") -> Json:
     """The skills that a run here would find, those that fit its task first, and what could not be read."""
-    from sapwood.commands.skills.store import listing
+    from sapwood.commands.skills.store import list_skills
 
-    return listing(folder_of(repo), path_of(task))
+    return list_skills(folder_of(repo), path_of(task))
 
 
 def build_skill(

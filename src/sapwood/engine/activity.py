@@ -10,7 +10,7 @@ from sapwood.engine.session import Session
 from sapwood.execution.compute.machine_lock import Activity
 from sapwood.store import activity
 from sapwood.text import count
-from sapwood.views.terminal.text import describe_activity
+from sapwood.views.terminal.phrases import describe_activity
 
 REFRESH_SECONDS = 1.0
 # In seconds: when `status` lists a thing, and when the progress lines tell of it.

@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 
-from sapwood.agents.interfaces import Feedback, Report
+from sapwood.agents.interfaces import NO_ROUNDS_LEFT, Feedback, Report
 from sapwood.agents.replies import text_of
 from sapwood.engine.agent_workspace import SandboxedWorkspace, evidence_of
 from sapwood.engine.commits import commit_for_node
@@ -22,7 +22,6 @@ from sapwood.text import clip, count, list_some, number, one_line
 
 logger = logging.getLogger(__name__)
 
-NO_ROUNDS_LEFT = "No rounds are left. Give your report."
 # In a round's feedback: of the dev log, and of the list of files that were left out.
 LOG_CHARACTERS = 3_000
 LEFT_OUT_CHARACTERS = 400

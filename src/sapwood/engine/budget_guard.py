@@ -132,7 +132,7 @@ class BudgetGuard:
         left = {}
         for resource in RESOURCES:
             limit = getattr(ledger.limits, resource) or 0
-            kept_for_final = ledger.kept(resource)
+            kept_for_final = ledger.kept_for_final(resource)
             left[resource] = ledger.left(resource) - kept_for_final
             if role == "reviewer":
                 left[resource] += self._overshoot[resource] + limit * REVIEW_OVERDRAFT

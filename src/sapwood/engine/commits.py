@@ -51,7 +51,7 @@ async def move_branch(session: Session) -> None:
     repository = session.repository
     session.journal.record.commit()
     if state.kind is RunKind.BATCH:
-        await in_thread(lambda: repository.point(f"refs/{state.branch}", state.trunk))
+        await in_thread(lambda: repository.set_ref(f"refs/{state.branch}", state.trunk))
         return
 
     # Git can't have both a branch `sapwood` and one under `sapwood/`.
@@ -70,7 +70,7 @@ def _try_to_move_branch(repository: Repository, state: RunState) -> bool:
     tip = repository.resolve(f"refs/heads/{branch}")
     if tip not in (None, trunk):
         tip_is_ours = tip == state.baseline or any(tip == node.commit for node in reversed(state.merged))
-        if not tip_is_ours or repository.checked_out(branch):
+        if not tip_is_ours or repository.is_checked_out(branch):
             return False
-    repository.point(f"refs/heads/{branch}", trunk)
+    repository.set_ref(f"refs/heads/{branch}", trunk)
     return True

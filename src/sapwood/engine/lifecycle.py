@@ -45,7 +45,7 @@ def start(
     repository = project.repository
     team_factory = TeamFactory(project.task)
     runs = Runs(repository.root)
-    runs.scratch()
+    runs.state_folder()
     baseline = baseline or commit_checkout(repository, project.rules())
     if name:
         project = replace(project, task=retrieval.hiding_own_skills(repository, project.rules(), baseline))

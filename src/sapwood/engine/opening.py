@@ -19,7 +19,7 @@ from sapwood.execution.evaluation.evaluator import Evaluator
 from sapwood.execution.folder import discard
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import check_patterns
-from sapwood.execution.workspace.held_files import differing
+from sapwood.execution.workspace.held_files import paths_that_differ
 from sapwood.execution.workspace.pool import Pool
 from sapwood.execution.workspace.preparation import prepare_workspaces
 from sapwood.execution.workspace.settings import WorkspaceSettings
@@ -52,7 +52,7 @@ async def open_session(inputs: RunInputs, journal: Journal, *, is_first: bool) -
 
     work_folder = journal.record.folder / "work"
     discard(work_folder)
-    settings = await prepare_workspaces(project, state.baseline, work_folder, hold_still=True)
+    settings = await prepare_workspaces(project, state.baseline, work_folder, hold_ignored_files=True)
     if is_first:
         began = datetime.now(UTC).isoformat()
         stored_task = cast(StoredTask, task.model_dump())
@@ -87,7 +87,7 @@ def _record_ignored_files(journal: Journal, digests: dict[str, str]) -> None:
     before = journal.state.lent
     if before == digests:
         return
-    changed = [] if before is None else differing(before, digests)
+    changed = [] if before is None else paths_that_differ(before, digests)
     if changed:
         journal.record.outdate_measurements()
     journal.emit(events.FilesLent(digests=digests, changed=changed))
@@ -95,7 +95,7 @@ def _record_ignored_files(journal: Journal, digests: dict[str, str]) -> None:
 
 def _copy_skills_to_run(journal: Journal, settings: WorkspaceSettings) -> None:
     hidden_outside = (*settings.layout.hidden_outside, *settings.permissions.deny)
-    retrieval.stock(
+    retrieval.copy_into_run(
         journal.record.folder,
         settings.repository,
         settings.rules,
@@ -109,7 +109,7 @@ def _copy_skills_to_run(journal: Journal, settings: WorkspaceSettings) -> None:
 async def check_task(session: Session, team_factory: TeamFactory) -> None:
     settings = session.pool.settings
     rules = settings.rules
-    room = settings.machines.side_by_side
+    room = settings.machines.max_slots
     if room and room < session.task.search.parallel:
         session.journal.note(f"The GPUs have room for {room} at a time. If the task needs none, add --gpus 0.")
 

@@ -175,7 +175,7 @@ class Scorer:
                 await self._fails_too(node, self._journal.state.trunk, "dev", seed, CONTROL_SLACK_SECONDS)
 
         with purpose(f"an evaluation of the trunk for node {node}"):
-            await self._machines.placed(look)
+            await self._machines.on_one_machine(look)
 
     async def trusted(self, node: str, commit: str, split: str, seed: int) -> Reading:
         """Measure code that is known to work. If it fails, the evaluator is at fault, and no hypothesis."""
@@ -195,7 +195,7 @@ class Scorer:
         if stored := self._journal.record.measurement(self._git_tree_of(commit), split, seed):
             return Reading.from_json(stored)
         with purpose(f"the {split} evaluation of node {node}"):
-            return await self._machines.placed(lambda: self._measure(node, commit, split, seed, keep_failure))
+            return await self._machines.on_one_machine(lambda: self._measure(node, commit, split, seed, keep_failure))
 
     async def _measure(self, node: str, commit: str, split: str, seed: int, keep_failure: bool) -> Reading:
         """With `keep_failure`, the commit is a candidate: a failure is its own, once the trunk is known to work."""
@@ -288,7 +288,7 @@ class Scorer:
             async with self.turn():
                 return await self._charged(node, commit, split, seed)
 
-        return await self._machines.placed(look)
+        return await self._machines.on_one_machine(look)
 
     async def _charged(self, node: str, commit: str, split: str, seed: int, timeout: float | None = None) -> Reading:
         """One evaluation is one entry on the ledger, which grows with each reply of the model server."""

@@ -37,7 +37,7 @@ async def compare(
             return await _take_looks(session, node, plan, split, trunk, candidate, seeds)
 
     with purpose(f"the comparison on {split} for node {node}"):
-        return await session.machines.placed(on_one_machine)
+        return await session.machines.on_one_machine(on_one_machine)
 
 
 async def _take_looks(

@@ -178,7 +178,7 @@ class Repository:
 
     def keep(self, commit: str, owner: str) -> None:
         """Save the commit from git's garbage collection, until its owner is released."""
-        self.point(f"{KEPT_REFS}/{owner}/{commit}", commit)
+        self.set_ref(f"{KEPT_REFS}/{owner}/{commit}", commit)
 
     def release(self, owner: str) -> None:
         deletions = self.run("for-each-ref", "--format=delete %(refname)", f"{KEPT_REFS}/{owner}/")
@@ -195,12 +195,12 @@ class Repository:
         finally:
             self.release(owner)
 
-    def point(self, ref: str, commit: str) -> None:
+    def set_ref(self, ref: str, commit: str) -> None:
         # The ref is this run's own, so a lock on it is what a killed process left.
         (self.common_dir / f"{ref}.lock").unlink(missing_ok=True)
         self.run("update-ref", ref, commit)
 
-    def checked_out(self, branch: str) -> bool:
+    def is_checked_out(self, branch: str) -> bool:
         """Whether any worktree is on this branch."""
         return f"refs/heads/{branch}" in self._worktree_values("branch")
 

@@ -20,7 +20,7 @@ from pydantic_ai.tools import ToolDefinition
 from sapwood.errors import OutageError
 from sapwood.models import faults
 from sapwood.models.capabilities import Capabilities
-from sapwood.models.conversation import Conversation, Message, context_of, offered, size
+from sapwood.models.conversation import Conversation, Message, context_of, size, tool_definition
 from sapwood.models.conversion import generated_text, reply_fields, to_native
 from sapwood.models.faults import Fault, FaultKind
 from sapwood.models.providers import Endpoint
@@ -227,7 +227,7 @@ class Client:
             self._learn(replace(self.capabilities, calls_tools=True))
         fields = reply_fields(response, self._secrets)
         text = self._secrets.redact(response.text or "")
-        definitions = [offered(tool.name, tool.description, tool.parameters_json_schema) for tool in tools]
+        definitions = [tool_definition(tool.name, tool.description, tool.parameters_json_schema) for tool in tools]
         return conversation.reply(text, definitions, **fields)
 
     def _learn(self, capabilities: Capabilities) -> None:

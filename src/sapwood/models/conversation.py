@@ -47,7 +47,7 @@ def size(messages: list[Message]) -> int:
     return characters
 
 
-def offered(name: str, description: str | None, schema: dict[str, Any]) -> Message:
+def tool_definition(name: str, description: str | None, schema: dict[str, Any]) -> Message:
     """A tool's definition. A conversation's first reply keeps those that it was offered, under `tools`."""
     return {"type": "function", "function": {"name": name, "description": description or "", "parameters": schema}}
 

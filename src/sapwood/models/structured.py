@@ -12,7 +12,7 @@ from sapwood.models.client import Client, NoToolsError
 from sapwood.models.conversation import Conversation, Message
 from sapwood.models.reasoning import Span, final_answer
 from sapwood.models.reply_schema import Schema
-from sapwood.models.tools import Tool, answer, define, definitions, whole_object
+from sapwood.models.tools import Tool, ToolResult, answer, define, definitions, whole_object
 from sapwood.search.tree import ROOT
 
 logger = logging.getLogger(__name__)
@@ -70,13 +70,13 @@ async def by_tool(client: Client, conversation: Conversation, question: Question
                     return _parsed(call["function"]["arguments"], question)
                 except ValueError as problem:
                     logger.debug("asking to repair a submitted answer: %s", problem)
-                    result = f"Error: {problem}. Call {SUBMIT} again."
+                    result = ToolResult(f"Error: {problem}. Call {SUBMIT} again.", refused=True)
                     repairs += 1
             elif turn < LOOKUPS:
                 result = await answer(question.tools, call)
             else:
-                result = f"No more look-ups. Call {SUBMIT}."
-            conversation.say("tool", result, tool_call_id=call["id"])
+                result = ToolResult(f"No more look-ups. Call {SUBMIT}.", refused=True)
+            conversation.say("tool", result.text, tool_call_id=call["id"], refused=result.refused)
         if "tool_calls" not in reply:
             try:
                 return _parsed(_answer_in(reply), question)

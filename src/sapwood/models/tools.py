@@ -13,7 +13,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_ai.tools import ToolDefinition
 
@@ -79,17 +79,23 @@ def whole_object(text: str) -> dict[str, Any] | None:
     return found
 
 
-async def answer(tools: Mapping[str, Tool], call: Message) -> str:
+class ToolResult(NamedTuple):
+    text: str
+    # Whether the call was not carried out. It is stored with the text, for the export.
+    refused: bool = False
+
+
+async def answer(tools: Mapping[str, Tool], call: Message) -> ToolResult:
     """The result of a call, or what was wrong with it, so that the model can repair it."""
     name = call["function"]["name"]
     try:
         if name not in tools:
             raise RefusedError(f"there is no tool {name!r}. Use {', '.join(tools)}.")
         arguments = _checked_arguments(name, tools[name], call["function"]["arguments"])
-        result = await tools[name].run(**arguments)
+        result = ToolResult(await tools[name].run(**arguments))
     except RefusedError as refusal:
-        result = f"Error: {refusal}"
-    logger.debug("tool %r gave %d characters", name, len(result))
+        result = ToolResult(f"Error: {refusal}", refused=True)
+    logger.debug("tool %r gave %d characters", name, len(result.text))
     return result
 
 

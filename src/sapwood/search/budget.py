@@ -130,7 +130,7 @@ class Ledger:
         limit = getattr(self.limits, name) or math.inf
         return float(limit - getattr(self.total, name))
 
-    def kept(self, name: str) -> float:
+    def kept_for_final(self, name: str) -> float:
         """What the search must leave of "tokens" or "usd" for the final measurement."""
         limit = getattr(self.limits, name) or 0
         return min(self.final[name], limit * FINAL_SHARE)
@@ -138,6 +138,6 @@ class Ledger:
     def short_of(self, tokens: float, usd: float) -> str | None:
         """The limit that would be reached by spending this much more."""
         for name, wanted in (("tokens", tokens), ("usd", usd)):
-            if wanted + self.kept(name) >= self.left(name):
+            if wanted + self.kept_for_final(name) >= self.left(name):
                 return name
         return None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sapwood.errors import UnreadableRunError
 from sapwood.search.budget import COLUMNS, Spend
-from sapwood.store.documents import Json as Json
+from sapwood.store.documents import Json
 from sapwood.store.events import BY_NAME, Created, Event, SessionBegan
 from sapwood.store.released import upgrade_event, upgrade_reading
 

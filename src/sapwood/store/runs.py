@@ -90,7 +90,7 @@ class Runs:
             state.set_aside_running()
         return StoredRun(folder, record, state)
 
-    def scratch(self) -> Path:
+    def state_folder(self) -> Path:
         """The state folder, made if need be."""
         self.folder.mkdir(parents=True, exist_ok=True)
         state_folder = self.folder.parent
@@ -102,7 +102,7 @@ class Runs:
     @contextmanager
     def temporary(self, prefix: str = SCRATCH) -> Iterator[Path]:
         """A folder whose lock tells `sapwood clean` that it is in use. Whatever stays behind is that command's."""
-        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self.scratch()))
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self.state_folder()))
         with owning(folder):
             try:
                 yield folder
@@ -120,7 +120,7 @@ class Runs:
         name: str | None = None,
     ) -> Path:
         """Returns the run's folder, which appears whole or not at all. `name` replaces the usual id."""
-        self.scratch()
+        self.state_folder()
         now = datetime.now(UTC)
         new_id = _new_id(now)
         created = events.Created(
@@ -170,7 +170,7 @@ def batch(roots: Iterable[Path]) -> Iterator[str]:
     first, *others = [Runs(root) for root in set(roots)]
     with first.temporary(BATCH) as locked_folder, ExitStack() as stack:
         for runs in others:
-            link = runs.scratch() / locked_folder.name
+            link = runs.state_folder() / locked_folder.name
             link.symlink_to(locked_folder)
             stack.callback(link.unlink, missing_ok=True)
         yield locked_folder.name

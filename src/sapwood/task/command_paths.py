@@ -34,7 +34,7 @@ def command_words(command: str) -> list[str]:
     return words + [word.replace("\\ ", " ") for word in WORD.findall(command)]
 
 
-def reaching_out(texts: Iterable[str], place: Path) -> str | None:
+def path_outside(texts: Iterable[str], place: Path) -> str | None:
     """A path outside `place` that these commands or patterns name. A task that names one gets to read it."""
     for text in texts:
         for word in (text, *command_words(text)):

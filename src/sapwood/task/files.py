@@ -9,21 +9,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from sapwood.task.command_paths import command_words, named_files, reaching_out
+from sapwood.task.command_paths import named_files
 from sapwood.task.patterns import Patterns
 from sapwood.task.schema import Task
 from sapwood.text import REPORT_MARK
-
-__all__ = [
-    "CACHES",
-    "NEVER_COMMITTED",
-    "FileRules",
-    "Patterns",
-    "command_words",
-    "is_junk",
-    "is_secret",
-    "reaching_out",
-]
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
 NEVER_COMMITTED = CACHES | {".git", ".sapwood"}

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from sapwood.commands.compare.runner import advance
+from sapwood.commands.compare.runner import start_or_resume
 from sapwood.errors import UsageError
 from sapwood.models.allowance import RESOURCES, Allowance, Amounts, Ticket
 from sapwood.models.errors import BudgetSpentError
@@ -128,7 +128,7 @@ class Collection:
             return
         listener = partial(self._on_event, episode)
         try:
-            run = advance(episode.cell, listener, episode.admission["commit"], budget)
+            run = start_or_resume(episode.cell, listener, episode.admission["commit"], budget)
             episode.update_from(run)
         except UsageError as error:
             episode.row.update(state="failed", refused=True, error=str(error))

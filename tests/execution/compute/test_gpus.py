@@ -83,7 +83,7 @@ def test_only_a_slot_sees_gpus(monkeypatch, devices, asked, outside, inside):
     async def look():
         machines = await open_machines(Task(**TASK, resources={"gpus": asked}), Echo())
         async with machines.slot(), machines.slot():
-            within = await asyncio.create_task(machines.placed(lambda: seen(machines)))
+            within = await asyncio.create_task(machines.on_one_machine(lambda: seen(machines)))
         return await seen(machines), within
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", devices)
@@ -139,6 +139,6 @@ def test_agents_that_call_back_never_deadlock_or_disturb_a_timing_even_if_cancel
         assert not [end for end in ends if isinstance(end, Exception)]
         # Every GPU and every turn has been given back.
         everyone = asyncio.Barrier(3)
-        await asyncio.gather(evaluate(), *(machines.placed(everyone.wait) for _ in range(3)))
+        await asyncio.gather(evaluate(), *(machines.on_one_machine(everyone.wait) for _ in range(3)))
 
     soon(crowd())

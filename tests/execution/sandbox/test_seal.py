@@ -15,7 +15,7 @@ import pytest
 
 from sapwood.errors import UsageError
 from sapwood.execution.sandbox import choose, choose_sandbox
-from sapwood.execution.sandbox.probe import flaw
+from sapwood.execution.sandbox.probe import find_flaw
 from sapwood.execution.sandbox.supervisor import seccomp
 from tests.execution.sandbox import support as support
 from tests.execution.sandbox.support import make_sandbox, plant, python, sealed
@@ -233,12 +233,12 @@ def test_key_rings_are_closed(bench):
 
 @sealed
 def test_the_probe_passes_a_sealed_back_end(backend, tmp_path):
-    assert asyncio.run(flaw(make_sandbox(backend), tmp_path)) is None
+    assert asyncio.run(find_flaw(make_sandbox(backend), tmp_path)) is None
     assert not list(tmp_path.iterdir())
 
 
 def test_the_probe_finds_each_breach_of_an_unsealed_one(tmp_path):
-    found = asyncio.run(flaw(make_sandbox("none"), tmp_path))
+    found = asyncio.run(find_flaw(make_sandbox("none"), tmp_path))
     for breach in ("the checkout", "read outside", "write outside", "permissions", "Unix", "TCP", "UDP"):
         assert breach in found
 

@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from sapwood.agents.coding.gateway import run_program
 from sapwood.agents.coding.programs import Program
-from sapwood.agents.coding.upstream import AllowanceSpentError, Upstream
+from sapwood.agents.coding.upstream import RequestLimitError, Upstream
 from sapwood.agents.context import briefs
 from sapwood.agents.interfaces import (
+    NO_ROUNDS_LEFT,
     AgentWorkspace,
     AttemptWorkspace,
     Change,
@@ -24,7 +25,7 @@ from sapwood.agents.interfaces import (
 from sapwood.agents.llm import coordinator, reviewer
 from sapwood.agents.llm.coordinator_schemas import FULL_SCHEMA
 from sapwood.agents.llm.coordinator_tools import tree_tools
-from sapwood.agents.llm.executor import NO_ROUNDS, executor_brief, report_in
+from sapwood.agents.llm.executor import executor_brief, report_in
 from sapwood.errors import OutageError
 from sapwood.models.conversation import last_object
 from sapwood.models.structured import Question
@@ -65,7 +66,7 @@ class _Rounds:
 
     async def evaluate(self) -> str:
         if not self._workspace.rounds_left:
-            return NO_ROUNDS
+            return NO_ROUNDS_LEFT
         feedback = await self._workspace.evaluate()
         self._last_result = feedback.text
         return feedback.text
@@ -177,7 +178,7 @@ class CodingAgent:
         upstream = Upstream(self._program, account, self._usage_log, self._secrets, allowance, needs_price=in_dollars)
         try:
             printed = await run_program(self._program, upstream, workspace, commands, system, brief.strip())
-        except AllowanceSpentError as stop:
+        except RequestLimitError as stop:
             printed = CommandOutput(stdout="", stderr="", code=0, trouble=str(stop))
         if printed.trouble and upstream.trouble:
             output = printed.stdout + printed.stderr[-OUTAGE_STDERR_CHARACTERS:]

@@ -73,7 +73,7 @@ async def _call_tool(tools: Mapping[str, Tool], name: str, words: bytes) -> Http
     logger.debug("the program calls %s", name)
     arguments = dict.fromkeys(tools[name].required, words.decode(errors="replace"))
     result = await answer(tools, {"function": {"name": name, "arguments": json.dumps(arguments)}})
-    return HttpReply(HTTPStatus.OK, f"{result}\n".encode(errors="replace"))
+    return HttpReply(HTTPStatus.OK, f"{result.text}\n".encode(errors="replace"))
 
 
 def _install_command(tool: str, port: int) -> str:

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from sapwood.agents.coding.wire import Answer
-from sapwood.models.conversation import Conversation, Message, offered
+from sapwood.models.conversation import Conversation, Message, tool_definition
 from sapwood.models.relay.messages import Json
 from sapwood.models.usage import Account
 from sapwood.task.secrets import Secrets
@@ -66,7 +66,7 @@ class Recorder:
 
 def _definition(tool: Json) -> Message:
     schema = tool.get("input_schema") or tool.get("parameters") or {}
-    return offered(tool["name"], tool.get("description"), schema)
+    return tool_definition(tool["name"], tool.get("description"), schema)
 
 
 def _identity(message: Message) -> str:

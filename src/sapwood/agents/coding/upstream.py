@@ -28,7 +28,7 @@ MENDABLE_STATUSES = (
 )
 
 
-class AllowanceSpentError(Exception):
+class RequestLimitError(Exception):
     """The program has made all the requests that one round may take."""
 
 
@@ -69,7 +69,7 @@ class Upstream:
         current_round, limit = self._allowance()
         self._requests_by_round[current_round] += 1
         if self._requests_by_round[current_round] > limit:
-            raise AllowanceSpentError(f"was stopped at its allowance of {limit} requests")
+            raise RequestLimitError(f"was stopped at its allowance of {limit} requests")
         # A program that tired of waiting asks again, and must not pay twice.
         if self._last_answered and self._last_answered.request_body == request.body:
             return self._last_answered.reply

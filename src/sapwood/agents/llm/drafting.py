@@ -15,7 +15,8 @@ from sapwood.models.memory_log import MemoryUsageLog
 from sapwood.models.providers import connect
 from sapwood.models.reply_schema import Schema
 from sapwood.models.structured import Question, UnusableReplyError, structured
-from sapwood.task.files import is_junk, is_secret, reaching_out
+from sapwood.task.command_paths import path_outside
+from sapwood.task.files import is_junk, is_secret
 from sapwood.task.load import TASK_FILE
 from sapwood.task.schema import Task
 from sapwood.task.secrets import Secrets
@@ -94,7 +95,7 @@ def _draft_schema() -> Schema:
 
 def _checked_draft(folder: Path, data: dict[str, Any]) -> dict[str, Any]:
     draft = EvaluatorDraft.model_validate(data)
-    if word := reaching_out([draft.dev, draft.test, draft.produce, *draft.hide, *draft.inputs], folder):
+    if word := path_outside([draft.dev, draft.test, draft.produce, *draft.hide, *draft.inputs], folder):
         raise ValueError(f"{word!r} lies outside the repository")
     for file in draft.files:
         if not _may_be_created(folder, file.path):

@@ -5,12 +5,12 @@ import re
 from contextlib import suppress
 
 from sapwood.agents.context import briefs
-from sapwood.agents.interfaces import AttemptWorkspace, Report
+from sapwood.agents.interfaces import NO_ROUNDS_LEFT, AttemptWorkspace, Report
 from sapwood.agents.llm.executor_tools import is_replayed, tools_for
 from sapwood.agents.llm.rewrite.executor import rewrite
 from sapwood.models.client import Client, NoToolsError
 from sapwood.models.conversation import Conversation, Message, last_object
-from sapwood.models.tools import answer, definitions
+from sapwood.models.tools import ToolResult, answer, definitions
 from sapwood.task.schema import Task
 
 logger = logging.getLogger(__name__)
@@ -20,9 +20,8 @@ WARNING_TURN = 40
 LAST_TURN = 45
 # How often a model that neither calls a tool nor reports is told to go on.
 MAX_NUDGES = 2
-# Turns of tool calls that are answered with NO_ROUNDS before the model is stopped.
+# Turns of tool calls that are answered with NO_ROUNDS_LEFT before the model is stopped.
 MAX_LATE_TURNS = 1
-NO_ROUNDS = "No rounds are left. Give your report."
 SUMMARY_LABEL = re.compile(r"(?i)^\W{0,6}summary\W{1,4}")
 INSIGHT_LABEL = re.compile(r"(?i)[*#]{0,4}\binsight\*{0,2}:\*{0,2}")
 
@@ -115,13 +114,13 @@ class _ToolLoop:
 
     async def _answer(self, call: Message) -> None:
         rounds_before = len(self._node.rounds)
-        result = NO_ROUNDS
+        result = ToolResult(NO_ROUNDS_LEFT, refused=True)
         if self._workspace.rounds_left:
             result = await answer(self._tools, call)
+        fields: Message = {"tool_call_id": call["id"], "refused": result.refused}
         if len(self._node.rounds) > rounds_before:
-            self._conversation.say("tool", result, tool_call_id=call["id"], round=rounds_before + 1)
-        else:
-            self._conversation.say("tool", result, tool_call_id=call["id"])
+            fields["round"] = rounds_before + 1
+        self._conversation.say("tool", result.text, **fields)
 
     async def _catch_up(self) -> Message | None:
         """After a resume the files are the last round's. Redo the edits made since, without asking the model.

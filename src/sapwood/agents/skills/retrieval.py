@@ -129,7 +129,7 @@ def hiding_own_skills(checkout: Checkout, rules: FileRules, baseline: str) -> Ta
     return task.model_copy(update={"files": files})
 
 
-def stock(
+def copy_into_run(
     run: Path,
     checkout: Checkout,
     rules: FileRules,

@@ -13,7 +13,7 @@ from sapwood.execution.evaluation.evaluator import Evaluator
 from sapwood.execution.git import Repository
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import commit_checkout
-from sapwood.execution.workspace.held_files import differing
+from sapwood.execution.workspace.held_files import paths_that_differ
 from sapwood.execution.workspace.preparation import ignored_digests
 from sapwood.store.state import RunState
 from sapwood.task.schema import ResourcesSection
@@ -58,7 +58,7 @@ def examine_combination(project: Project, state: RunState, plan: ApplyPlan) -> C
     git_tree = _git_tree_with_change(repository, checkout, plan)
     moved = repository.changed(state.trunk, git_tree)
     if state.lent is not None:
-        moved += differing(state.lent, ignored_digests(project, checkout))
+        moved += paths_that_differ(state.lent, ignored_digests(project, checkout))
     if not moved or not project.task.evaluate.check:
         return Combination(moved)
     logger.debug("Running the check, since %d paths have changed since the run began", len(moved))

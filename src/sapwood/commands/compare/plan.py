@@ -129,9 +129,9 @@ def seeded_cell(name: str, task: str, arm: str, project: Project, seed: int) -> 
     return Cell(task, arm, replace(project, task=seeded), batch_id(digest[:ID_DIGITS]))
 
 
-def home(here: Path) -> Path:
+def comparison_folder(here: Path) -> Path:
     """Where plots and the examples' repositories are kept."""
-    folder = Runs.around(here).scratch() / "compare"
+    folder = Runs.around(here).state_folder() / "compare"
     folder.mkdir(exist_ok=True)
     return folder
 
@@ -152,7 +152,7 @@ def _find_project(here: Path, task: str, settings: Settings) -> Project:
 
 
 def _example_project(here: Path, name: str, settings: Settings) -> Project:
-    folder = home(here) / name
+    folder = comparison_folder(here) / name
     if not folder.exists():
         # It is made elsewhere and moved, so that it appears whole or not at all.
         with (

@@ -83,7 +83,7 @@ class ComparisonRunner:
 
     def _run_cell(self, cell: Cell, row: Json, listener: Listener) -> None:
         try:
-            _fill_row(row, advance(cell, listener, self._baselines[cell.task]))
+            _fill_row(row, start_or_resume(cell, listener, self._baselines[cell.task]))
         except Exception as error:  # A user's policy can raise anything.
             if _has_run(cell):
                 self._read_stored_run(cell, row)
@@ -141,7 +141,7 @@ class ComparisonRunner:
             raise UsageError(f"{cell.task}: {error}") from None
 
 
-def advance(cell: Cell, listener: Listener, baseline: str, shared: Allowance | None = None) -> StoredRun:
+def start_or_resume(cell: Cell, listener: Listener, baseline: str, shared: Allowance | None = None) -> StoredRun:
     """Start the cell's run, or go on with it."""
     if _has_run(cell):
         logger.debug("Resuming run %s", cell.run)

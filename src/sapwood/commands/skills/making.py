@@ -11,14 +11,14 @@ from sapwood.agents.llm.read_tool import READ_CHARACTERS
 from sapwood.agents.llm.teacher import Teacher
 from sapwood.agents.skills.origin import Marks, file_marks, first_commits, marks_of
 from sapwood.agents.skills.reading import MAX_FILE_BYTES, is_private, read_skill
-from sapwood.commands.skills.store import place_for, save
+from sapwood.commands.skills.store import path_for, save
 from sapwood.engine.project import stored_project
 from sapwood.errors import UsageError
 from sapwood.execution.git import Repository, paths_in
 from sapwood.models.errors import RefusedError
 from sapwood.models.tools import tools_from
 from sapwood.search.tree import Node, Tree
-from sapwood.store.record import Json
+from sapwood.store.documents import Json
 from sapwood.store.runs import StoredRun
 from sapwood.task.hiding import hidden_by_tasks
 from sapwood.task.secrets import Secrets
@@ -58,7 +58,7 @@ def build(source: Path, name: str | None, teacher: Teacher, *, force: bool) -> J
         raise UsageError(f"{source} holds no docs or code that may be read. Ignored and hidden files don't count.")
     contents = (path.read_bytes() for path in paths.values())
     marks = Marks(roots=roots, files=file_marks(content for content in contents if content))
-    skill_file = place_for(name or source.name, marks, force=force)
+    skill_file = path_for(name or source.name, marks, force=force)
 
     async def read(path: str) -> str:
         """Read a listed file."""
@@ -151,7 +151,7 @@ def distil(stored: StoredRun, name: str | None, teacher: Teacher | None, *, forc
     marks = marks_of(repository, project.rules(), repository.resolve(state.baseline))
     folder_name = (stored.root / project.folder).name
     default_name = f"lessons-{folder_name[:NAME_FOLDER_CHARACTERS]}-{marks.goal[:NAME_DIGEST_CHARACTERS]}"
-    skill_file = place_for(name or default_name, marks, force=force)
+    skill_file = path_for(name or default_name, marks, force=force)
     earlier = []
     if skill_file.exists() and not force:
         lines = read_skill(skill_file.parent, "user").body.splitlines()

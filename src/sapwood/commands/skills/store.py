@@ -19,7 +19,7 @@ DIGEST_LINE = "  sapwood-seal: sha256-"
 YAML_WIDTH = 116
 
 
-def listing(here: Path, task_file: Path | None) -> Json:
+def list_skills(here: Path, task_file: Path | None) -> Json:
     """Every skill that can be found from here, led by those that fit the task, if there is one."""
     problems: list[str] = []
     try:
@@ -65,7 +65,7 @@ def _rows(skills: list[Skill], fitting: list[Skill] | None) -> list[Json]:
     return rows
 
 
-def place_for(name: str, marks: Marks, *, force: bool) -> Path:
+def path_for(name: str, marks: Marks, *, force: bool) -> Path:
     """Where a new skill may go. It replaces only one that was made from the same source, and not edited since."""
     folder_name = slug(name)
     if not folder_name:

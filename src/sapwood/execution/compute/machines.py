@@ -25,7 +25,7 @@ class Slot:
 class Machines:
     """This machine alone. Each slot holds `gpus_per_slot` of `gpus`, and a command outside any slot sees none.
 
-    A subclass runs commands elsewhere, by overriding `placed`, `place`, `shared`, `alone`, `run`, `activity`
+    A subclass runs commands elsewhere, by overriding `on_one_machine`, `place`, `shared`, `alone`, `run`, `activity`
     and `close`.
     """
 
@@ -36,8 +36,8 @@ class Machines:
         self._free_gpus = list(gpus)
         self._gpus_per_slot = gpus_per_slot
         # How many slots can be open at once, or None if slots hold no GPUs and so have no limit.
-        self.side_by_side = len(gpus) // gpus_per_slot if gpus_per_slot else None
-        self._free_slots = asyncio.Semaphore(self.side_by_side or 0)
+        self.max_slots = len(gpus) // gpus_per_slot if gpus_per_slot else None
+        self._free_slots = asyncio.Semaphore(self.max_slots or 0)
         self._open_slots: set[Slot] = set()
         self._context_slot: ContextVar[Slot | None] = ContextVar("slot", default=None)
 
@@ -76,13 +76,13 @@ class Machines:
             finally:
                 self._free_gpus = gpus + self._free_gpus
 
-    async def placed(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def on_one_machine(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do `work` in a slot and on one machine. If that is lost, it starts over on another. It nests."""
         async with self.slot():
             return await work()
 
     def place(self) -> str:
-        """Inside `placed`, tells the machines of a cluster apart."""
+        """Inside `on_one_machine`, tells the machines of a cluster apart."""
         return ""
 
     def shared(self) -> AbstractAsyncContextManager[None]:

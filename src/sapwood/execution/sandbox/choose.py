@@ -12,7 +12,7 @@ from sapwood.execution.sandbox.backends.bubblewrap import Bubblewrap
 from sapwood.execution.sandbox.backends.landlock import Landlock
 from sapwood.execution.sandbox.backends.relocated import Relocated
 from sapwood.execution.sandbox.backends.seatbelt import Seatbelt
-from sapwood.execution.sandbox.probe import flaw
+from sapwood.execution.sandbox.probe import find_flaw
 from sapwood.execution.sandbox.supervisor import rules, seccomp
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ async def choose_sandbox(backend: str, scratch: Path) -> Sandbox:
     for name in names:
         reason = "this system does not offer it"
         for sandbox in _variants(name):
-            found = await flaw(sandbox, scratch)
+            found = await find_flaw(sandbox, scratch)
             if not found:
                 logger.debug("The %s sandbox passed its probe", name)
                 return sandbox

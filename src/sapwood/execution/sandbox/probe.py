@@ -57,7 +57,7 @@ class _Targets:
     udp: socket.socket
 
 
-async def flaw(sandbox: Sandbox, scratch: Path) -> str | None:
+async def find_flaw(sandbox: Sandbox, scratch: Path) -> str | None:
     """Why `sandbox` cannot be trusted here, or None. Each breach is judged from outside."""
     scratch.mkdir(parents=True, exist_ok=True)
     with ExitStack() as cleanup:

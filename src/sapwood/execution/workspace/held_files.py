@@ -92,6 +92,6 @@ class HeldFiles:
         return [folder.entry.path for folder in self._watched_folders if folder.has_other_names()]
 
 
-def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+def paths_that_differ(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     """The paths whose digests differ."""
     return sorted(path for path in {*before, *after} if before.get(path) != after.get(path))

@@ -11,7 +11,8 @@ from sapwood.execution.project import Project
 from sapwood.execution.sandbox.host import toolchain
 from sapwood.execution.workspace.checkout import located, outside
 from sapwood.execution.workspace.untracked import is_environment
-from sapwood.task.files import FileRules, command_words, is_secret
+from sapwood.task.command_paths import command_words
+from sapwood.task.files import FileRules, is_secret
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".rb", ".pl")
 # The first bytes of ELF, and of the two kinds of Mach-O.

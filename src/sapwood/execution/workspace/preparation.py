@@ -25,9 +25,9 @@ HELD_COPIES_FOLDER = "stills"
 
 
 async def prepare_workspaces(
-    project: Project, commit: str, scratch: Path, *, hold_still: bool = False
+    project: Project, commit: str, scratch: Path, *, hold_ignored_files: bool = False
 ) -> WorkspaceSettings:
-    """With `hold_still`, commands see the ignored files as they are now, whatever becomes of them."""
+    """With `hold_ignored_files`, commands see the ignored files as they are now, whatever becomes of them."""
     surveyed_at = time.time_ns()
     task = project.task
     rules = project.rules()
@@ -49,7 +49,7 @@ async def prepare_workspaces(
         secrets=Secrets.of(task),
         permissions=permissions,
     )
-    if hold_still:
+    if hold_ignored_files:
         folder = None if task.resources.ray else scratch / HELD_COPIES_FOLDER
         settings = await _with_held_files(settings, folder, surveyed_at)
     if task.evaluate.setup:

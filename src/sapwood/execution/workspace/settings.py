@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sapwood.execution.compute.machines import Machines
 from sapwood.execution.git import Repository
+from sapwood.execution.mentions import Channel
 from sapwood.execution.sandbox import Permissions, Sandbox
 from sapwood.execution.sandbox.paths import within
-from sapwood.execution.scores import Channel
 from sapwood.execution.workspace.checkout import Layout
 from sapwood.execution.workspace.held_files import HeldFiles
 from sapwood.execution.workspace.hidden_paths import HiddenPaths

@@ -3,7 +3,7 @@
 import os
 
 from sapwood.execution.folder import RefusedChangeError
-from sapwood.execution.workspace.suspect_code import count_forgeries, count_reports
+from sapwood.execution.workspace.forgery import count_forgeries, count_reports
 from sapwood.execution.workspace.workspace import Workspace
 from sapwood.failure import Cause
 from sapwood.task.blocks import violation

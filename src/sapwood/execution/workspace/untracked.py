@@ -10,7 +10,8 @@ from pathlib import Path
 from sapwood.errors import UsageError
 from sapwood.execution.git import SUBMODULE, Repository, paths_in
 from sapwood.execution.sandbox.paths import outermost
-from sapwood.task.files import NEVER_COMMITTED, FileRules, Patterns, is_junk
+from sapwood.task.files import NEVER_COMMITTED, FileRules, is_junk
+from sapwood.task.patterns import Patterns
 from sapwood.text import list_some
 
 # A larger untracked file is data or a checkpoint: it is borrowed, not committed.

@@ -49,7 +49,7 @@ def admit(project: Project, *, afresh: bool = True, pass_fail: bool = False) -> 
     baseline = commit_checkout(project.repository, project.rules())
     reference = _commit_reference(project, baseline)
     fingerprint = _fingerprint(project, baseline, reference)
-    stored = Runs(project.repository.root).scratch() / f"admitted-{fingerprint}.json"
+    stored = Runs(project.repository.root).state_folder() / f"admitted-{fingerprint}.json"
     if afresh or not stored.exists():
         logger.debug("Measuring baseline %s against reference %s", baseline, reference)
         stored.unlink(missing_ok=True)

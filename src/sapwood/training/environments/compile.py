@@ -20,7 +20,8 @@ from sapwood.execution.project import Project
 from sapwood.execution.sandbox.supervisor.tidy import remove
 from sapwood.execution.workspace.checkout import commit_checkout, lay_out
 from sapwood.store.documents import Json
-from sapwood.task.files import is_junk, is_secret, reaching_out
+from sapwood.task.command_paths import path_outside
+from sapwood.task.files import is_junk, is_secret
 from sapwood.task.formats.common import text_of
 from sapwood.task.load import ROLES, TASK_FILE
 from sapwood.task.schema import Task
@@ -193,7 +194,7 @@ def _refuse_unsafe_settings(task: Task, folder: Path) -> None:
     unsafe = []
     for name, section in task.model_dump(exclude_defaults=True, exclude=ALLOWED_SETTINGS).items():
         unsafe += [f"{name}.{key}" for key in section]
-    if word := reaching_out([*task.evaluate.commands, *task.files.hide, *task.files.inputs], folder):
+    if word := path_outside([*task.evaluate.commands, *task.files.hide, *task.files.inputs], folder):
         unsafe.append(f"a path outside it, {word}")
     if unsafe:
         raise UsageError(

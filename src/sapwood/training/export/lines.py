@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sapwood.models.conversation import Message, context_of, offered
+from sapwood.models.conversation import Message, context_of, tool_definition
 from sapwood.store.documents import Json
 from sapwood.store.runs import StoredRun
 from sapwood.training.export.selection import Selector, Trajectory
@@ -99,4 +99,4 @@ def _tools(messages: list[Message]) -> list[Message]:
             definitions: list[Message] = message["tools"]
             return definitions
         names.update(call["function"]["name"] for call in message.get("tool_calls", ()))
-    return [offered(name, None, {"type": "object", "properties": {}}) for name in sorted(names)]
+    return [tool_definition(name, None, {"type": "object", "properties": {}}) for name in sorted(names)]

@@ -1,11 +1,12 @@
-"""The words of Sapwood's own that the export must recognise in stored transcripts.
+"""Whether a stored tool call was refused.
 
-A stored tool result is only text: it has no field that says the call was refused. Runs already recorded hold these
-words for good, so they are data here. If a writer's wording changes, add the new words and keep the old.
-They are not imported from the writers, which would lose the old words and make an export load the model client.
+A tool's result has a field for that. Those of release 0.1, and those that a coding agent's own program wrote, are only
+text. The words here are that release's, so they are data, and stay when today's wording changes.
 """
 
 import re
+
+from sapwood.models.conversation import Message
 
 # From the built-in executor, in place of a result, once the attempt has had all its rounds.
 NO_ROUNDS_LEFT = "No rounds are left."
@@ -17,8 +18,11 @@ TOOL_ERROR = "Error: "
 COMMAND_FAILED = re.compile(r"\[exited with code \d+\]$")
 
 
-def is_refusal(result: str) -> bool:
+def is_refusal(message: Message) -> bool:
     """Whether a tool's result says that the call was not carried out."""
+    if "refused" in message:
+        return bool(message["refused"])
+    result = message["content"] or ""
     if result.startswith((NO_ROUNDS_LEFT, NO_MORE_LOOKUPS)):
         return True
     # A command's own output may begin with the same word.

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from sapwood.search.tree import Round
 from sapwood.training.export.marks import is_refusal
 from sapwood.training.export.shell import is_polling
-from sapwood.training.export.turns import Turn, turns_of
-
-__all__ = ["EARLIER", "TARGETS", "Turn", "turns_of", "weigh_coordinator", "weigh_executor"]
+from sapwood.training.export.turns import Turn
 
 # A turn's reason is a label, which the export writes beside its weight. These give weight 1, and any other gives 0.
 TARGETS = {"improvement", "repair", "recovery", "diagnosis", "investigation", "report", "proposal", "reflection"}
@@ -170,7 +168,7 @@ def _idle_reason(turn: Turn, *, repeats_calls: bool, saw_outputs: bool) -> str |
     if turn.reply.get("cut_off"):
         return "cut off"
     outputs = turn.tool_outputs
-    if any(is_refusal(output) for output in outputs) and not turn.round:
+    if any(is_refusal(result) for result in turn.results) and not turn.round:
         return "refused call"
     if turn.edits or turn.round or not outputs:
         return None

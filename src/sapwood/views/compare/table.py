@@ -2,10 +2,7 @@
 
 from sapwood.store.documents import Json
 from sapwood.text import one_line
-from sapwood.views.compare.rows import PAIRED, TRAITS, outcome, title, unstarted
-from sapwood.views.compare.statistics import report
-
-__all__ = ["outcome", "report", "table", "title", "unstarted"]
+from sapwood.views.compare.rows import PAIRED, TRAITS
 
 METRIC_CHARACTERS = 60
 # Sizes in this range are written in full, and others to three significant digits.

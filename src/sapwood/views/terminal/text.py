@@ -2,10 +2,6 @@
 
 import re
 
-from sapwood.views.terminal.phrases import describe_activity
-
-__all__ = ["describe_activity", "harmless"]
-
 CONTROLS = re.compile(
     "["
     # Control characters, apart from tab and newline. A terminal takes them as commands.

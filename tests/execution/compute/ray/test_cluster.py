@@ -198,7 +198,7 @@ def test_a_timed_evaluation_is_alone_on_its_node_only_and_gpus_never_overlap(tmp
                 permissions.workspace.mkdir()
             return [
                 await asyncio.gather(
-                    *(machines.placed(lambda j=permissions, a=each: work(j, a)) for permissions in jails)
+                    *(machines.on_one_machine(lambda j=permissions, a=each: work(j, a)) for permissions in jails)
                 )
                 for each in alone
             ]

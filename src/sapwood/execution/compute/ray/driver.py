@@ -76,7 +76,7 @@ class Cluster(Machines):
             except OutageError as error:
                 raise UsageError(str(error)) from None
 
-    async def placed(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def on_one_machine(self, work: Callable[[], Awaitable[T]]) -> T:
         if self._context_reservation.get():
             return await work()
         async with self._lock.aside():
@@ -102,7 +102,7 @@ class Cluster(Machines):
         return self._locks[self.place()].take(alone=True)
 
     async def run(self, command: str, permissions: Permissions, *, timeout: float, stdin: str = "") -> Outcome:
-        """Inside `placed`, runs on that node. Otherwise it runs on any node if in a slot, and here if not."""
+        """Inside `on_one_machine`, runs on that node. Otherwise it runs on any node if in a slot, and here if not."""
         if reservation := self._context_reservation.get():
             return await self._run_on_node(reservation, command, permissions, timeout, stdin)
         if not self._own_open_slot():
@@ -112,7 +112,7 @@ class Cluster(Machines):
             async with self.shared():
                 return await self.run(command, permissions, timeout=timeout, stdin=stdin)
 
-        return await self.placed(work)
+        return await self.on_one_machine(work)
 
     def activity(self) -> list[Activity]:
         activities = []
