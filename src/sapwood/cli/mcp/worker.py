@@ -5,6 +5,7 @@ Its arguments are the job's name, its own arguments as JSON, and a descriptor. T
 
 import asyncio
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Any, Literal, TextIO, TypedDict
@@ -26,6 +27,8 @@ class Message(TypedDict, total=False):
 
 
 def main() -> None:
+    # A server that was started in the background would hand down its deafness to the signal that cancels a job.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     job, arguments, descriptor = sys.argv[1:]
     with open(int(descriptor), "w") as messages:
         try:

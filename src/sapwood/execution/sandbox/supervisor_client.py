@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 
 from sapwood.errors import OutageError
@@ -52,7 +53,9 @@ class Supervisor:
     def _stop(self) -> None:
         for connection in (self._connection, *self._monitor_connections):
             connection.shutdown(socket.SHUT_WR)
-        self._process.wait()
+        # It cleans up by itself, so a Ctrl-C at exit need not wait for it.
+        with suppress(KeyboardInterrupt):
+            self._process.wait()
         self._connection.close()
 
     def private_folder(self) -> str:
