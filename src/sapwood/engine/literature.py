@@ -11,7 +11,7 @@ from sapwood.agents.context.briefs import prompt
 from sapwood.engine.session import Session
 from sapwood.errors import SapwoodError
 from sapwood.models.conversation import Conversation
-from sapwood.models.errors import BudgetSpentError
+from sapwood.models.errors import NO_MORE_RESULTS, BudgetSpentError
 from sapwood.search.budget import Spend
 from sapwood.search.tree import ROOT
 from sapwood.store import events
@@ -121,7 +121,7 @@ class LiteratureSearch:
         # What a stop cut short is asked again after a resume.
         if answer["stop_reason"] == "stopped":
             return
-        if inquiry.turns or answer["stop_reason"] == "no more results":
+        if inquiry.turns or answer["stop_reason"] == NO_MORE_RESULTS:
             asked = {"kind": topic.kind, "node": topic.node, "after": len(session.tree.finished), "question": question}
             journal.emit(events.Researched({**asked, **answer}))
 

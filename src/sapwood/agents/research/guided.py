@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sapwood.agents.context.briefs import prompt
 from sapwood.agents.research.passages import QUESTION_WORDS, Passage, terms
 from sapwood.agents.research.turns import AnswerDraft, AnswerVerdict, ModelLed, ResearchStep
-from sapwood.models.errors import BudgetSpentError
+from sapwood.models.errors import NO_MORE_RESULTS, BudgetSpentError
 from sapwood.models.reasoning import final_answer
 
 # The share of a text's words that must be found for it to count as covered.
@@ -73,7 +73,7 @@ class Guided(ModelLed):
 
     async def step(self, draft: AnswerDraft) -> ResearchStep:
         if not self.reading.shown:
-            raise BudgetSpentError("no more results")
+            raise BudgetSpentError(NO_MORE_RESULTS)
         answer = await self._ask_for_answer(draft)
         support = self._best_support(answer, draft)
         if support is None:
