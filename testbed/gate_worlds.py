@@ -6,9 +6,15 @@ import runpy
 from functools import cache
 from pathlib import Path
 from statistics import NormalDist, fmean
+from typing import NamedTuple
 
 import sapwood
-from sapwood.search.gate.rule import Sample
+
+
+class Sample(NamedTuple):
+    score: float
+    items: dict[str, float] | None = None
+
 
 SPLITS = ("dev", "test", "final")
 ITEMS = 50
@@ -17,7 +23,12 @@ RELATIVE_NOISE = 0.03  # of a timing
 
 
 class Gaussian:
-    """A commit's true score, plus noise of σ = 1 that ignores the seed."""
+    """A commit's true score, plus noise of σ = 1 that ignores the seed. A sample is None if the evaluator failed."""
+
+    sign = 1
+    is_timing = False
+    # Whether a step can be taken out again, leaving the others.
+    is_additive = True
 
     def __init__(self, seed):
         self.rng = random.Random(f"noise {seed}")
@@ -57,7 +68,10 @@ class FollowsSeed(Gaussian):
 
 
 class Timing(Gaussian):
-    """Minus a time, with σ = 3%. At each evaluation the machine's speed moves by 0.1σ and wanders by 0.2σ."""
+    """A time, with σ = 3%. At each evaluation the machine's speed moves by 0.1σ and wanders by 0.2σ."""
+
+    sign = -1
+    is_timing = True
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -65,11 +79,65 @@ class Timing(Gaussian):
         self.trend = 0.1 if seed % 2 else -0.1
 
     def truth(self, code):
-        return -math.exp(-RELATIVE_NOISE * (self.quality[code] + self.speed))
+        return math.exp(-RELATIVE_NOISE * (self.quality[code] + self.speed))
 
     def sample(self, split, code, seed):
         self.speed += self.rng.gauss(self.trend, 0.2)
         return Sample(self.truth(code) * math.exp(RELATIVE_NOISE * self.noise(seed)))
+
+
+class Stalls(Gaussian):
+    """A time with σ = 1%, of which one in ten takes twice as long."""
+
+    sign = -1
+    is_timing = True
+
+    def truth(self, code):
+        return math.exp(-0.01 * self.quality[code])
+
+    def sample(self, split, code, seed):
+        stall = 2 if self.rng.random() < 0.1 else 1
+        return Sample(self.truth(code) * math.exp(0.01 * self.noise(seed)) * stall)
+
+
+class SuddenChange(Gaussian):
+    """A time with σ = 3%. About every 40 evaluations, the machine becomes a quarter slower, or recovers."""
+
+    sign = -1
+    is_timing = True
+    is_slow = False
+
+    def truth(self, code):
+        return math.exp(-RELATIVE_NOISE * self.quality[code]) * (1.25 if self.is_slow else 1)
+
+    def sample(self, split, code, seed):
+        if self.rng.random() < 1 / 40:
+            self.is_slow = not self.is_slow
+        return Sample(self.truth(code) * math.exp(RELATIVE_NOISE * self.noise(seed)))
+
+
+class UnnamedSuddenChange(SuddenChange):
+    """The same, under a metric whose name does not say that it is a time."""
+
+    is_timing = False
+
+
+class Flaky(Gaussian):
+    """One evaluation in ten fails."""
+
+    def sample(self, split, code, seed):
+        return None if self.rng.random() < 0.1 else super().sample(split, code, seed)
+
+
+class FixedSeed(Gaussian):
+    """It fixes its own seed, so each code draws its noise once on each split, for good."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.seed = seed
+
+    def sample(self, split, code, seed):
+        return Sample(self.truth(code) + random.Random(f"{self.seed} {code} {split}").gauss(0, 1))
 
 
 class FixedItems(Gaussian):
@@ -111,8 +179,19 @@ class ChancyItems(FixedItems):
     chance = 0.2
 
 
+class UnreportedItems(FixedItems):
+    """50 examples, of which it reports only the share passed."""
+
+    def sample(self, split, code, seed):
+        return Sample(super().sample(split, code, seed).score)
+
+
 class Digits:
     """Real data: the example's digit classifier. A change is a choice among `settings()`, and 0 its own."""
+
+    sign = 1
+    is_timing = False
+    is_additive = False
 
     def __init__(self, seed, size):
         rows = list(range(len(_answers(0))))

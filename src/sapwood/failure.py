@@ -10,6 +10,8 @@ HELD_OUT_COMMANDS = ("test", "final", "produce", "setup")
 class Cause(StrEnum):
     """The values are stored with runs."""
 
+    # The command exited with an error.
+    CRASHED = "crashed"
     TIMED_OUT = "timed_out"
     OUT_OF_MEMORY = "out_of_memory"
     # The command worked, and reported nothing under the metric's name.

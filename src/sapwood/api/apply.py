@@ -30,8 +30,7 @@ def apply(run: str | None = None, *, repo: Place = ".", force: bool = False) -> 
     if objection and not force:
         raise UsageError(f"{objection} Nothing was touched. `sapwood status` has more; {FORCE}")
 
-    merged_commits = [node.commit for node in state.merged if node.commit]
-    plan = plan_change(project.repository, [state.baseline, *merged_commits])
+    plan = plan_change(project.repository, state.trunks)
     combination = Combination([])
     if plan.files:
         combination = examine_combination(project, state, plan)

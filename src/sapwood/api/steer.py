@@ -21,6 +21,7 @@ ACTIONS = {
     "veto": "node",
     "prioritise": "node",
     "approve": "node",
+    "retry": "node",
     "budget": "budget",
     "pause": None,
     "continue": None,
@@ -100,7 +101,7 @@ def _check_act(state: RunState, act: Json, live: bool) -> None:
     action = act["action"]
     needed = ACTIONS[action]
     if needed and not act[needed]:
-        what = "attempts, tokens, usd or time" if needed == "budget" else f"a {needed}"
+        what = "attempts, tokens, usd, time or evaluations" if needed == "budget" else f"a {needed}"
         raise UsageError(f"To {action}, give {what}.")
     if live and action == "add" and _executing_agent(state) == "tune":
         raise UsageError("The tune agent only searches constants, and can't carry out an idea. Resume with a model.")
@@ -125,12 +126,24 @@ def _check_node(state: RunState, action: str, node: Node) -> None:
         raise UsageError("The root can't be vetoed. `sapwood stop` ends the run.")
     if action == "add" and node.id in state.steering.vetoed:
         raise UsageError(f"Node {node.id} was vetoed. Add the idea under another, or under the root.")
+    if action == "retry" and not state.can_retry(node):
+        raise UsageError(f"Node {node.id} can't be measured again: {_why_not_retry(state, node)}.")
     if action == "approve" and node.id in state.steering.awaiting:
         return
     if action in ("prioritise", "approve") and node.status != "pending":
         raise UsageError(
             f"Node {node.id} is {node.status}, and not waiting. To go further there, add an idea under it."
         )
+
+
+def _why_not_retry(state: RunState, node: Node) -> str:
+    if node.id in state.steering.vetoed:
+        return "you vetoed it"
+    if node.parent is None:
+        return "it is the baseline, which `sapwood eval` scores"
+    if node.status in ("merged", "pending", "running"):
+        return f"it is {node.status}"
+    return "it left no code. Add the idea again, with `sapwood steer add`"
 
 
 def _what_is_approved(state: RunState, node: str, kind: str | None, candidate: str | None) -> Json:

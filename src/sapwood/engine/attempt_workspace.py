@@ -3,6 +3,8 @@
 import errno
 import logging
 import os
+from dataclasses import replace
+from statistics import mean
 
 from sapwood.agents.interfaces import NO_ROUNDS_LEFT, Feedback, Report
 from sapwood.agents.replies import text_of
@@ -29,6 +31,8 @@ LEFT_OUT_CHARACTERS = 400
 LAST_LINE_CHARACTERS = 200
 # Left-out paths that one event stores.
 MAX_LEFT_OUT = 100
+# With fewer degrees of freedom, the noise may be off by a factor of two or more.
+KNOWN_NOISE = 4
 
 
 class RunningAttempt(SandboxedWorkspace):
@@ -42,6 +46,7 @@ class RunningAttempt(SandboxedWorkspace):
         self.left_out: list[str] = []
         # Set if it ends on a change that is refused.
         self.refusal_cause: Cause | None = None
+        self._has_seen_start = False
 
     @property
     def rounds_left(self) -> int:
@@ -49,10 +54,13 @@ class RunningAttempt(SandboxedWorkspace):
             return 0
         session = self._session
         gains = [self._gain(each) for each in self.node.rounds]
-        return max(0, session.policy.rounds_left(gains, session.task.search.rounds, session.scorer.noise))
+        allowed = session.policy.rounds_left(gains, session.task.search.rounds, session.scorer.noise)
+        return int(max(0, min(allowed, session.scorer.costs.evaluations_for_rounds())))
 
     def best(self) -> Round | None:
-        scored = [each for each in self.node.rounds if each.dev is not None]
+        """Of code that was measured more than once, the last round counts. It holds the mean."""
+        latest = {each.commit: each for each in self.node.rounds}
+        scored = [each for each in latest.values() if each.dev is not None]
         return max(scored, key=self._gain_or_zero, default=None)
 
     def write(self, path: str, text: str) -> None:
@@ -77,18 +85,37 @@ class RunningAttempt(SandboxedWorkspace):
         except RefusedChangeError as refusal:
             return await self._refuse(refusal)
 
-        reading = await self._score(commit)
         if commit == node.start:
-            # Looking at the log before the first edit is good practice, and costs no round.
-            headline = f"Unchanged from the start, which scores {number(node.start_dev)}."
-            return Feedback(Round(commit, node.start_dev), False, self._feedback_text(headline, reading))
-
-        this_round = self._record_round(commit, reading)
-        improved = self._gain_or_zero(this_round) > max(0.0, self._gain_or_zero(best_before))
+            return await self._evaluate_start(commit)
+        is_repeat = any(each.commit == commit for each in node.rounds)
+        reading = await (self._score_again(commit) if is_repeat else self._score(commit))
+        scores = self._scores_of(commit) if is_repeat else []
+        if reading.failure or len(scores) < 2:
+            this_round = self._record_round(commit, reading)
+        else:
+            this_round = self._record_round(commit, replace(reading, score=mean(scores)))
+        improved = self.best() is this_round and self._gain_or_zero(this_round) > 0
+        if best_before and best_before.commit != commit:
+            improved = improved and self._gain_or_zero(this_round) > self._gain_or_zero(best_before)
         if reading.failure:
             return Feedback(this_round, improved, self._feedback_text(reading.failure.text, reading))
         headline = self._describe_score(this_round, improved=improved)
+        if len(scores) > 1:
+            headline = f"Measured again: {number(reading.score)}. As the mean of {len(scores)} scores, {headline}"
         return Feedback(this_round, improved, self._feedback_text(headline, reading))
+
+    async def _evaluate_start(self, commit: str) -> Feedback:
+        """Looking at the log before the first edit is good practice, and costs no round."""
+        start_dev = self.node.start_dev
+        headline = f"Unchanged from the start, which scores {number(start_dev)}."
+        if self._has_seen_start and self._session.scorer.costs.evaluations_for_rounds() > 1:
+            reading = await self._score_again(commit)
+            headline += f" Measured again: {reading.failure or number(reading.score)}."
+        else:
+            reading = await self._score(commit)
+            headline += " That was measured earlier; evaluate again for a new measurement."
+        self._has_seen_start = True
+        return Feedback(Round(commit, start_dev), False, self._feedback_text(headline, reading))
 
     async def restore_best(self) -> None:
         best = self.best()
@@ -148,6 +175,9 @@ class RunningAttempt(SandboxedWorkspace):
         commit = await self._commit()
         if commit == node.start or any(commit == each.commit for each in node.rounds):
             return
+        # What is left of the evaluations is for gating the rounds that it has.
+        if self.best() and self._session.scorer.costs.evaluations_for_rounds() < 1:
+            return
         if report:
             self._session.journal.emit(
                 events.Reported(node.id, commit, summary=text_of(report.summary), insight=text_of(report.insight))
@@ -172,6 +202,14 @@ class RunningAttempt(SandboxedWorkspace):
     async def _score(self, commit: str) -> Reading:
         seed = self._session.state.attempts[self.node.id].seed
         return await self._session.scorer.dev(self.node.id, commit, seed)
+
+    async def _score_again(self, commit: str) -> Reading:
+        scorer = self._session.scorer
+        return await scorer.dev(self.node.id, commit, scorer.new_seed("dev", commit))
+
+    def _scores_of(self, commit: str) -> list[float]:
+        git_tree = self._settings.repository.git_tree_of(commit)
+        return [each.score for each in self._session.scorer.gate.history.of(git_tree, "dev")]
 
     def _record_round(self, commit: str | None, reading: Reading) -> Round:
         node = self.node
@@ -212,8 +250,12 @@ class RunningAttempt(SandboxedWorkspace):
     def _describe_score(self, scored_round: Round, *, improved: bool) -> str:
         gain = number(self._gain(scored_round), signed=True)
         text = f"{self._session.task.metric} {number(scored_round.dev)}; gain on the start {gain}"
-        if noise := self._session.scorer.noise:
-            text += f" (noise ±{noise:.2g})"
+        session = self._session
+        noise = session.scorer.gate.seen_noise("dev", session.state.trunk_git_tree)
+        if noise.sd and noise.df < KNOWN_NOISE:
+            text += f" (noise roughly ±{noise.sd:.1g}, from few repeats)"
+        elif noise.sd:
+            text += f" (noise ±{noise.sd:.2g})"
         if improved:
             return f"{text}, the best so far."
         return f"{text}, not the best so far."

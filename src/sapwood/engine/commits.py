@@ -27,10 +27,10 @@ async def commit_for_node(session: Session, git_tree: str, parent: str, node: No
 
 async def graft_on_trunk(session: Session, node: Node) -> str | None:
     """The trunk with this node's change grafted onto it, or None on a conflict."""
-    assert node.commit
+    assert node.last_commit
     repository = session.repository
     trunk = session.state.trunk
-    change = node.commit
+    change = node.last_commit
     if node.start == trunk:
         return change
     fork = await in_thread(lambda: repository.merge_base(trunk, change))
@@ -68,9 +68,8 @@ def _try_to_move_branch(repository: Repository, state: RunState) -> bool:
     branch = state.branch
     trunk = state.trunk
     tip = repository.resolve(f"refs/heads/{branch}")
-    if tip not in (None, trunk):
-        tip_is_ours = tip == state.baseline or any(tip == node.commit for node in reversed(state.merged))
-        if not tip_is_ours or repository.is_checked_out(branch):
-            return False
+    must_move = tip not in (None, trunk)
+    if must_move and (tip not in state.trunks or repository.is_checked_out(branch)):
+        return False
     repository.set_ref(f"refs/heads/{branch}", trunk)
     return True

@@ -9,10 +9,12 @@ from sapwood.engine.attempt import run_attempt
 from sapwood.engine.decision import Judge
 from sapwood.engine.ideation import Ideation
 from sapwood.engine.literature import LiteratureSearch
+from sapwood.engine.second_thoughts import refusal_to_reopen, retry
 from sapwood.engine.session import Session
 from sapwood.engine.steering import take_requests
 from sapwood.models.errors import BudgetSpentError
 from sapwood.search.budget import Spend
+from sapwood.search.gate.schedule import FEWEST_FOR_ATTEMPT
 from sapwood.search.policy import Choose, Expand, Move, Outlook, Start, Try
 from sapwood.search.tree import Node
 from sapwood.store import events
@@ -24,6 +26,7 @@ MAX_CHOICES = 12
 # The latest attempts, whose mean cost the policy expects of the next.
 RECENT_ATTEMPTS = 50
 POLL_SECONDS = 0.25
+ENDINGS_WITH_BUDGET_LEFT = ("attempts", "patience", "exhausted")
 
 Job = asyncio.Task[None]
 
@@ -102,7 +105,6 @@ class Search:
 
     async def run(self) -> str:
         """Search until something ends the run, and name what did."""
-        steering = self.state.steering
         try:
             while True:
                 seconds_left = self.session.deadlines.seconds_to_gate()
@@ -111,11 +113,12 @@ class Search:
                 await self._take_steering()
                 self._fill_workers()
                 jobs = self._jobs()
-                if not jobs:
-                    if limit := self._limit_reached():
-                        return limit
-                    if not steering.paused and not steering.awaiting:
-                        return "exhausted"
+                if not jobs and (ending := self._ending()):
+                    if ending in ENDINGS_WITH_BUDGET_LEFT and (node := refusal_to_reopen(self.session)):
+                        retry(self.session, node)
+                        self._ready.append(node)
+                        continue
+                    return ending
                 self.journal.record.set_clock(running=len(jobs) > self._attempts_behind_approval())
                 await self._wait_for_any(jobs, seconds_left)
         finally:
@@ -123,6 +126,13 @@ class Search:
             for job in self._jobs():
                 job.cancel()
             await asyncio.gather(*self._jobs(), return_exceptions=True)
+
+    def _ending(self) -> str | None:
+        """With no job under way: why the search is over, unless it waits for the user."""
+        steering = self.state.steering
+        if limit := self._limit_reached():
+            return limit
+        return None if steering.paused or steering.awaiting else "exhausted"
 
     def _attempts_behind_approval(self) -> int:
         """Attempts that only wait behind a merge's approval are not at work."""
@@ -254,7 +264,15 @@ class Search:
         seconds_to_work = self.session.deadlines.seconds_to_work()
         if seconds_to_work is not None and seconds_to_work <= 0:
             return "time"
+        if self.session.scorer.costs.evaluations_for_rounds() < self._evaluations_for_attempt():
+            return "evaluations"
         return self._spent_limit or self.session.budget_guard.short_of("executor")
+
+    def _evaluations_for_attempt(self) -> int:
+        """A new attempt's round and look, and a round for each under way that has had none."""
+        without_round = sum(not node.rounds for node in self.tree.running.values())
+        pair = 1 if self.session.scorer.gate.needs_pairs() else 0
+        return FEWEST_FOR_ATTEMPT + pair + without_round
 
     def _has_reached_target(self) -> bool:
         target = self.task.search.target

@@ -76,7 +76,7 @@ async def open_session(inputs: RunInputs, journal: Journal, *, is_first: bool) -
         machines=settings.machines,
         scorer=scorer,
         budget_guard=budget_guard,
-        deadlines=Deadlines(task, journal, scorer),
+        deadlines=Deadlines(task, journal, scorer.costs),
         team=inputs.team_factory.team(budget_guard, settings.secrets),
         skills=skills,
     )

@@ -1,13 +1,11 @@
 """Whether a candidate's claimed saving of time is real, as far as code can tell. `search.timing` has the rule."""
 
-from collections.abc import Generator
 from dataclasses import replace
 from typing import TypeGuard
 
 from sapwood.engine.session import Session
-from sapwood.engine.side_by_side import compare
+from sapwood.engine.side_by_side import Sitting, side_by_side
 from sapwood.execution.threads import in_thread
-from sapwood.search.gate.rule import Look, Sample
 from sapwood.search.timing import TOO_GOOD_RATIO, Saving, has_excuse, is_rate, saving_of
 from sapwood.search.tree import Node
 from sapwood.text import number
@@ -23,12 +21,13 @@ EVALUATOR_FILES = 5
 async def measure_saving(session: Session, node: Node, candidate: str, split: str) -> Saving | None:
     """May raise `CandidateFailedError`."""
 
-    def pairs() -> Generator[Look, Sample, None]:
-        for repeat in range(MOST_PAIRS):
-            if not _is_undecided(_saving_so_far(session, candidate, split)):
+    async def take_pairs(sitting: Sitting) -> None:
+        for _ in range(MOST_PAIRS):
+            # One look is left for the gate.
+            has_room = session.scorer.price().looks_left >= 3
+            if not has_room or not _is_undecided(_saving_so_far(session, candidate, split)):
                 return
-            yield Look("candidate", repeat)
-            yield Look("trunk", repeat)
+            await sitting.pair(split, trunk_first=False)
 
     saving = _saving_so_far(session, candidate, split)
     if not _is_undecided(saving):
@@ -36,7 +35,7 @@ async def measure_saving(session: Session, node: Node, candidate: str, split: st
     evaluator_source, added_source = await in_thread(lambda: _sources(session, candidate))
     if has_excuse(evaluator_source, added_source, saving):
         return replace(saving, excused=True)
-    await compare(session, node.id, pairs, split, session.state.trunk, candidate, "saving")
+    await side_by_side(session, node.id, split, session.state.trunk, candidate, take_pairs)
     return _saving_so_far(session, candidate, split)
 
 

@@ -1,53 +1,61 @@
-"""Every score of a run comes from here: measured once, stored, charged, and shown to the gate."""
+"""Every score of a run comes from here: measured once, tried again if a failure may be chance, and stored."""
 
 import asyncio
 import hashlib
-import re
 import textwrap
-import time
 from collections import defaultdict, deque
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import islice
 from weakref import WeakValueDictionary
 
 from sapwood.engine.budget_guard import BudgetGuard
+from sapwood.engine.costs import Costs
+from sapwood.engine.evaluations import Evaluations
+from sapwood.engine.gate_goal import goal_of, is_timed
 from sapwood.engine.item_check import ItemCheck
 from sapwood.engine.journal import Journal
+from sapwood.engine.steady_trunk import SteadyTrunkCheck
 from sapwood.errors import OutageError, UsageError
 from sapwood.execution.compute.machine_lock import purpose
 from sapwood.execution.evaluation.evaluator import Evaluator
-from sapwood.execution.evaluation.reading import BaselineBehaviour, Reading
+from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.workspace.settings import WorkspaceSettings
-from sapwood.models.errors import BudgetSpentError
-from sapwood.search.budget import Spend
-from sapwood.search.gate.rule import DEV_SEED_ATTEMPTS, Gate, Sample
+from sapwood.failure import Cause
+from sapwood.search.gate.gate import Gate
+from sapwood.search.gate.price import Price
+from sapwood.search.gate.schedule import DEV_SEED_ATTEMPTS, TRIES
 from sapwood.search.gate.stats import same
+from sapwood.search.gate.trial import STEPS_REMEMBERED
 from sapwood.search.timing import Timed
-from sapwood.search.tree import ROOT
+from sapwood.search.tree import ROOT, Node
+from sapwood.store import events
 from sapwood.text import clip
 
-TIMING = re.compile(r"time|sec|latency|duration|elapsed|throughput|speed|flops|(\b|_)([mnu]?s|fps|qps)\b", re.I)
-TRIES = 4
 TIMINGS_KEPT = 6
+ITEM_SETS_KEPT = 8
+LOG_CHARACTERS = 2000
 # What broke a candidate would break the trunk about as soon, so the trunk need not run to its end.
 CONTROL_FACTOR = 2
 CONTROL_SLACK_SECONDS = 10.0
-# Standard deviations by which noise does not move a score.
-BEYOND_NOISE = 5
+# A broken connection or a lost GPU shows as one of these.
+MAY_BE_CHANCE = (Cause.CRASHED, Cause.NO_VALUE)
 
 
 class FailedReadingError(OutageError):
     def __init__(self, what: str, reading: Reading) -> None:
-        log = textwrap.indent(clip(reading.log, 2000), "  | ")
         assert reading.failure
         self.failure = reading.failure
         self.log = reading.log
+        log = textwrap.indent(clip(reading.log, LOG_CHARACTERS), "  | ")
         screened = f"{what} {self.failure.screened}".strip() if self.failure.is_held_out else None
         super().__init__(f"{what} {self.failure}\n{log}".strip(), screened=screened)
 
 
 class Scorer:
+    """`sitting`, where a method takes one, names a stretch of measurements on one machine. It defaults to the node."""
+
     def __init__(
         self, journal: Journal, settings: WorkspaceSettings, evaluator: Evaluator, budget_guard: BudgetGuard
     ) -> None:
@@ -59,283 +67,294 @@ class Scorer:
             )
         self._task = task
         self._journal = journal
-        self._evaluator = evaluator
-        self._budget_guard = budget_guard
         self._git_tree_of = settings.repository.git_tree_of
         self._machines = settings.machines
-        self._held_files = settings.held_files
         self._score_channels = settings.score_channels
+        self._stored_items = lru_cache(ITEM_SETS_KEPT)(self._read_items)
+        self.gate = Gate(goal_of(task), self._items)
+        self.costs = Costs(task, journal, self.gate)
+        self.evaluations = Evaluations(journal, evaluator, budget_guard, self.costs, settings.held_files)
+        self.behaviour = self.evaluations.behaviour
         self._item_check = ItemCheck()
+        self._steady_trunk = SteadyTrunkCheck(journal, self.evaluations)
         self._splits_with_items: set[str] = set()
-        self.behaviour: dict[str, BaselineBehaviour] = {}
-        # The latest evaluations of each tree on each split.
+        # The latest evaluations of each git tree on each split.
         self._timings: defaultdict[tuple[str, str], deque[Timed]] = defaultdict(partial(deque, maxlen=TIMINGS_KEPT))
-        # By split: the latest score, and the trees that have had it in a row.
-        self._repeated: dict[str, tuple[float, set[str]]] = {}
-        self.under_way = 0
         self._measuring: WeakValueDictionary[tuple[str, str, int], asyncio.Lock] = WeakValueDictionary()
-        # For each tree, the most that an evaluation has taken: seconds by split, and spend at the model server.
-        self._seconds: dict[str, dict[str, float]] = {}
-        self._spends: dict[str, dict[str, float]] = {}
-        wanted = task.gate.min_gain
-        self.gate = Gate(
-            maximize=task.maximize,
-            min_gain=float(wanted[:-1]) / 100 if isinstance(wanted, str) else wanted,
-            relative=isinstance(wanted, str),
-            max_repeats=task.gate.max_repeats,
-        )
+        # The standard deviation of one dev score, as of the latest judgement.
         self.noise = 0.0
-        # The final measurement is never cut short, or a run would end with no result.
-        self.finishing = False
-        # Whether code that is known to work has ever failed.
-        self.flaky = False
-        for tree, split, seed, stored in journal.record.measurements():
-            try:
-                reading = Reading.from_json(stored)
-            except (LookupError, TypeError, ValueError) as error:
-                raise journal.record.damaged(f"a measurement is not whole ({error!r})") from None
-            self._observe(tree, split, seed, reading)
-        self.update_noise()
+        self._recall()
 
     def update_noise(self) -> None:
-        self.noise = self.gate.noise("dev") or 0.0
-        looks = self.gate.final_looks(self._task.evaluate.report_split) if any(self.dearest.values()) else 0
-        self._journal.state.ledger.final = {name: looks * each for name, each in self.dearest.items()}
+        state = self._journal.state
+        self.noise = self.gate.seen_noise("dev", state.trunk_git_tree).sd
+        looks = self.costs.final_looks()
+        state.ledger.final = {name: looks * cost for name, cost in self.costs.at_server.items()}
 
     @property
     def timed(self) -> bool:
-        """Any score that varies may be a timing, so that is the safe guess."""
-        chosen = self._task.evaluate.timed
-        return bool(self.noise or TIMING.search(self._task.metric)) if chosen is None else chosen
+        return is_timed(self._task, varies=bool(self.noise))
 
-    def seconds(self, split: str) -> float:
-        """How long an evaluation takes: the slowest so far, so that enough time is kept."""
-        slowest = self._of_both_sides(self._seconds)
-        return slowest.get(split) or max(slowest.values(), default=0.0)
+    def turn(self) -> AbstractAsyncContextManager[None]:
+        return self._machines.alone() if self.timed else self._machines.shared()
 
-    @property
-    def slowest(self) -> float:
-        """The longest that an evaluation of the baseline or the trunk has taken, on any split."""
-        return max(self._of_both_sides(self._seconds).values(), default=0.0)
+    def price(self) -> Price:
+        return self.costs.price(blocks_workers=self.timed)
 
     def timings(self, commit: str, split: str) -> list[Timed]:
         return list(self._timings[self._git_tree_of(commit), split])
-
-    @property
-    def dearest(self) -> dict[str, float]:
-        """The most that one evaluation of the final comparison may spend at the task's model server."""
-        return {"tokens": 0.0, "usd": 0.0} | self._of_both_sides(self._spends)
-
-    def _of_both_sides(self, costs: dict[str, dict[str, float]]) -> dict[str, float]:
-        state = self._journal.state
-        return _larger(costs.get(state.baseline_git_tree, {}), costs.get(state.trunk_git_tree, {}))
 
     def seed(self, label: str) -> int:
         digest = hashlib.blake2b(f"{self._task.search.seed}/{label}".encode(), digest_size=4).digest()
         return int.from_bytes(digest) >> 1
 
+    def new_seed(self, split: str, *commits: str) -> int:
+        """One that none of these commits has had. It follows from the record, so a resume draws the same."""
+        history = self.gate.history
+        used: set[int] = set()
+        for commit in commits:
+            used |= history.seeds_used(self._git_tree_of(commit), split)
+        number = history.count
+        while (seed := self.seed(f"look/{split}/{number}")) in used:
+            number += 1
+        return seed
+
     def dev_seed(self) -> int:
-        """Attempts share a seed, so their scores compare. It moves on, so that no luck on it lasts."""
+        """Attempts share a seed, so their scores compare. Moving it on ends any luck, and costs a look at the trunk."""
         state = self._journal.state
         era = (len(state.merged), state.since_merge // DEV_SEED_ATTEMPTS)
-        return self.seed(f"dev/{era}" if self.noise and any(era) else "baseline/dev/0")
+        if self.noise and any(era) and self.price().is_cheap:
+            return self.seed(f"dev/{era}")
+        scored = self.gate.history.of(state.trunk_git_tree, "dev")
+        return scored[0].seed if scored else self.seed("baseline/dev/0")
 
-    def turn(self) -> AbstractAsyncContextManager[None]:
-        return self._machines.alone() if self.timed else self._machines.shared()
+    def link(self, node: Node, git_tree: str, parent: str) -> None:
+        """Tell the gate that this node has made the git tree from the commit `parent`."""
+        versions = {each.commit for each in node.rounds if each.dev is not None}
+        is_own_round = bool(node.commit) and self._git_tree_of(node.commit or "") == git_tree
+        self.gate.history.link(git_tree, self._git_tree_of(parent), len(versions) if is_own_round else 1)
 
     async def dev(self, node: str, commit: str, seed: int) -> Reading:
         """A candidate's dev reading, or the failure of its check."""
         if self._task.evaluate.check:
-            checked = await self.measure(node, commit, "check", self.seed("check"))
+            checked = await self.candidate(node, commit, "check", self.seed("check"))
             if checked.failure:
                 return checked
-        reading = await self.measure(node, commit, "dev", seed)
-        start = self._journal.state.tree[node].start or self._journal.state.trunk
-        return await self.held_to_items(node, reading, start, "dev", seed) if commit != start else reading
+        reading = await self.candidate(node, commit, "dev", seed)
+        state = self._journal.state
+        start = state.tree[node].start or state.trunk
+        if commit == start:
+            return reading
+        return await self.held_to_items(node, reading, start, "dev")
 
-    async def held_to_items(self, node: str, reading: Reading, reference: str, split: str, seed: int) -> Reading:
+    async def candidate(self, node: str, commit: str, split: str, seed: int, sitting: str = "") -> Reading:
+        """Measure code that may be broken. A failure is its own, once the trunk is known to work."""
+        return await self._score(node, commit, split, seed, sitting or node, is_trusted=False)
+
+    async def trusted(self, node: str, commit: str, split: str, seed: int, sitting: str = "") -> Reading:
+        """Measure code that is known to work. If it keeps failing, the evaluator is at fault, and no hypothesis."""
+        reading = await self._score(node, commit, split, seed, sitting or node, is_trusted=True)
+        if reading.failure:
+            raise self._broken(commit, reading)
+        return reading
+
+    async def baseline(self, split: str, seed: int) -> Reading:
+        """Measure the baseline for the first time. A failure is not stored, since the user will mend it."""
+        return await self._score(ROOT, self._journal.state.baseline, split, seed, ROOT, is_trusted=True)
+
+    async def held_to_items(self, node: str, reading: Reading, reference: str, split: str) -> Reading:
         """The reading, or a failure if it leaves out items that `reference` reports on that seed."""
         if reading.failure or split not in self._splits_with_items:
             return reading
-        record, tree = self._journal.record, self._git_tree_of(reference)
-        stored = record.measurement(tree, split, seed) or record.measurement(tree, split)
+        record = self._journal.record
+        git_tree = self._git_tree_of(reference)
+        stored = record.measurement(git_tree, split, reading.seed) or record.measurement(git_tree, split)
         if stored and (stored["items"] or {}).keys() == (reading.items or {}).keys():
             return reading
-        expected = await self.measure(node, reference, split, seed, keep_failure=False)
-        again = partial(self._unstored, node, reference, split, seed)
+        expected = await self.trusted(node, reference, split, reading.seed)
+        if expected.seed != reading.seed:
+            expected = replace(expected, items=dict.fromkeys(reading.items or (), 0.0) or expected.items)
+        again = partial(self._unstored, node, reference, split, reading.seed)
         failure = await self._item_check.failure_of(reading, expected, split, again)
         return replace(reading, score=None, items=None, failure=failure) if failure else reading
 
     async def require_working_trunk(self, node: str) -> None:
         """Before an executor's failure is held against its hypothesis."""
-        seed = self._journal.state.attempts[node].seed
+        state = self._journal.state
 
         async def look() -> None:
             async with self.turn():
-                await self._fails_too(node, self._journal.state.trunk, "dev", seed, CONTROL_SLACK_SECONDS)
+                await self._fails_too(node, state.trunk, "dev", state.attempts[node].seed, CONTROL_SLACK_SECONDS)
 
-        with purpose(f"an evaluation of the trunk for node {node}"):
-            await self._machines.on_one_machine(look)
-
-    async def trusted(self, node: str, commit: str, split: str, seed: int) -> Reading:
-        """Measure code that is known to work. If it fails, the evaluator is at fault, and no hypothesis."""
-        for retry in range(TRIES):
-            reading = await self.measure(
-                node, commit, split, self.seed(f"{seed}/{retry}") if retry else seed, keep_failure=False
-            )
-            if not reading.failure:
-                return reading
-        raise self._broken(commit, reading)
-
-    def _broken(self, commit: str, reading: Reading) -> FailedReadingError:
-        what = "baseline" if commit == self._journal.state.baseline else "trunk"
-        return FailedReadingError(f"The {what} could not be scored in {TRIES} tries.", reading)
-
-    async def measure(self, node: str, commit: str, split: str, seed: int, *, keep_failure: bool = True) -> Reading:
-        if stored := self._journal.record.measurement(self._git_tree_of(commit), split, seed):
-            return Reading.from_json(stored)
-        with purpose(f"the {split} evaluation of node {node}"):
-            return await self._machines.on_one_machine(lambda: self._measure(node, commit, split, seed, keep_failure))
-
-    async def _measure(self, node: str, commit: str, split: str, seed: int, keep_failure: bool) -> Reading:
-        """With `keep_failure`, the commit is a candidate: a failure is its own, once the trunk is known to work."""
-        key = (self._git_tree_of(commit), split, seed)
-        turn = self._machines.shared() if split == "check" else self.turn()
-        async with turn, self._measuring.setdefault(key, asyncio.Lock()):
-            if stored := self._journal.record.measurement(*key):
-                return Reading.from_json(stored)
-            reading = await self._charged(node, commit, split, seed)
-            if reading.score is not None:
-                await self._require_steady_trunk(node, key, reading.score)
-            elif reading.failure and keep_failure:
-                reading = await self._second_look(node, commit, split, seed, reading)
-            elif reading.failure:
-                self.flaky = True
-            if keep_failure or not reading.failure:
-                reading = self._store(node, commit, split, seed, reading)
-        return reading
-
-    def _store(self, node: str, commit: str, split: str, seed: int, reading: Reading) -> Reading:
-        if split in ("test", "final") and not reading.failure:
-            reading = replace(reading, log="", feedback="")
-        key = (self._git_tree_of(commit), split, seed)
-        self._journal.record.add_measurement(node, *key, reading.to_json())
-        self._observe(*key, reading)
-        return reading
-
-    async def _second_look(self, node: str, commit: str, split: str, seed: int, failed: Reading) -> Reading:
-        """A candidate's failure stands if the trunk works, here and now. If the trunk stays broken, the run stops."""
-        state = self._journal.state
-        known_good = state.baseline if commit == state.trunk else state.trunk
-        patience = CONTROL_FACTOR * failed.wall_seconds + CONTROL_SLACK_SECONDS
-        trunk_failed = await self._fails_too(node, known_good, split, seed, patience)
-        if trunk_failed or failed.killed:
-            return await self._charged(node, commit, split, seed)
-        return failed
-
-    async def _fails_too(self, node: str, commit: str, split: str, seed: int, patience: float) -> bool:
-        """Whether code that is known to work fails within `patience` seconds. Raises if it does so on every try."""
-        timeout = min(patience, self._task.evaluate.timeout)
-        for retry in range(TRIES):
-            tried = self.seed(f"{seed}/{retry}") if retry else seed
-            reading = await self._charged(node, commit, split, tried, timeout)
-            if not reading.failure and not self._journal.record.measurement(self._git_tree_of(commit), split, tried):
-                self._store(node, commit, split, tried, reading)
-            if not reading.failure or (reading.timed_out and timeout < self._task.evaluate.timeout):
-                return retry > 0
-            self.flaky = True
-        raise self._broken(commit, reading)
-
-    async def _require_steady_trunk(self, node: str, key: tuple[str, str, int], score: float) -> None:
-        """An evaluator that swallows its errors does not fail. It gives all code the same score, the trunk too."""
-        tree, split, seed = key
-        state, record = self._journal.state, self._journal.record
-        latest, trees = self._repeated.get(split, (score, set()))
-        if latest == score and tree in trees:
-            return
-        trees = trees | {tree} if latest == score else {tree}
-        self._repeated[split] = (score, trees)
-        # At 2, 4, 8 and so on, since a true plateau looks the same. Code that gained on dev seldom gets 0 elsewhere.
-        is_due = len(trees).bit_count() == 1 and (len(trees) > 1 or (score == 0 and split != "dev"))
-        if not is_due or score == record.median_score(tree, split):
-            return
-        usual = record.median_score(state.trunk_git_tree, split)
-        if usual is None or abs(score - usual) <= BEYOND_NOISE * (self.gate.noise(split) or 0.0):
-            return
-        for _ in range(TRIES):
-            if (await self._charged(node, state.trunk, split, seed)).score != score:
-                return
-        for each in trees:
-            record.outdate_score(each, split, score)
-        raise OutageError(
-            f"The {split} command now gives the trunk the same score as all other code, and did not before. "
-            "Something that it needs has changed or gone. Put that back, and resume."
-        )
+        if self.costs.spare_evaluations() >= 1:
+            with purpose(f"an evaluation of the trunk for node {node}"):
+                await self._machines.on_one_machine(look)
 
     async def trunk_has_moved(self) -> bool:
         """Whether a score that has never varied is no longer what it was, as after a change to outside data."""
         state = self._journal.state
         for split in self._task.evaluate.search_splits:
             usual = self._journal.record.median_score(state.trunk_git_tree, split)
-            if usual is not None and self.gate.noise(split) == 0:
-                now = (await self._unstored(ROOT, state.trunk, split, self.seed("resumed"))).score
-                if now is not None and not same(now, usual):
-                    return True
+            noise = self.gate.seen_noise(split, state.trunk_git_tree)
+            if usual is None or noise.sd or not noise.df:
+                continue
+            reading = await self._unstored(ROOT, state.trunk, split, self.seed("resumed"))
+            if reading.score is not None and not same(reading.score, usual):
+                return True
         return False
+
+    def _seeds_to_try(self, seed: int) -> list[int]:
+        """A failure may follow from the seed, so each try has its own."""
+        return [seed, *(self.seed(f"{seed}/{retry}") for retry in range(1, TRIES))]
+
+    def _stored(self, git_tree: str, split: str, seeds: list[int]) -> Reading | None:
+        # Only a git tree that has failed by chance has a score on a later seed.
+        for seed in seeds if self._journal.state.chance_failures[git_tree] else seeds[:1]:
+            if stored := self._journal.record.measurement(git_tree, split, seed):
+                if seed != seeds[0]:
+                    self.gate.history.add_failure(split, git_tree, seeds[0])
+                return replace(Reading.from_json(stored), seed=seed)
+        return None
+
+    async def _score(self, node: str, commit: str, split: str, seed: int, sitting: str, *, is_trusted: bool) -> Reading:
+        git_tree = self._git_tree_of(commit)
+        seeds = self._seeds_to_try(seed)
+
+        async def measure() -> Reading:
+            turn = self._machines.shared() if split == "check" else self.turn()
+            async with turn, self._measuring.setdefault((git_tree, split, seed), asyncio.Lock()):
+                if stored := self._stored(git_tree, split, seeds):
+                    return stored
+                reading = await self._try(node, commit, split, seeds, is_trusted=is_trusted)
+                if reading.failure and is_trusted:
+                    return reading
+                return self._store(node, git_tree, split, replace(reading, sitting=sitting))
+
+        if stored := self._stored(git_tree, split, seeds):
+            return stored
+        with purpose(f"the {split} evaluation of node {node}"):
+            return await self._machines.on_one_machine(measure)
+
+    async def _try(self, node: str, commit: str, split: str, seeds: list[int], *, is_trusted: bool) -> Reading:
+        """The first score or, under the first seed, the last failure."""
+        git_tree = self._git_tree_of(commit)
+        has_asked_trunk = is_trusted
+        tries = 0
+        while True:
+            reading = await self.evaluations.run(node, commit, split, seeds[tries])
+            tries += 1
+            if not reading.failure:
+                break
+            deserved = self._tries_deserved(git_tree, split, reading, is_trusted=is_trusted)
+            if tries >= deserved and not has_asked_trunk:
+                has_asked_trunk = True
+                if await self._trunk_fails_too(node, commit, split, seeds[0], reading):
+                    deserved = tries + 1
+            if tries >= min(deserved, TRIES):
+                return replace(reading, seed=seeds[0])
+        if tries > 1:
+            self._journal.emit(events.FailedByChance(git_tree, split, failures=tries - 1))
+            self.gate.history.add_failure(split, git_tree, seeds[0])
+        if reading.score is not None:
+            noise = self.gate.seen_noise(split, self._journal.state.trunk_git_tree).sd
+            await self._steady_trunk.require(node, git_tree, split, reading.seed, reading.score, noise)
+        return reading
+
+    def _tries_deserved(self, git_tree: str, split: str, failed: Reading, *, is_trusted: bool) -> int:
+        """How many in all, before a failure stands."""
+        assert failed.failure
+        flaky_splits = self._journal.state.flaky_splits
+        has_worked = bool(self.gate.history.of(git_tree, "dev"))
+        if is_trusted and (has_worked or failed.failure.cause in MAY_BE_CHANCE):
+            return TRIES
+        if failed.killed:
+            return 2
+        if failed.failure.cause not in MAY_BE_CHANCE:
+            return 1
+        if split == "check":
+            # A check that passes only now and then has found a fault, unless it does so on the trunk too.
+            return TRIES if split in flaky_splits else 1
+        if has_worked or flaky_splits:
+            return TRIES
+        return 2 if self.price().is_cheap else 1
+
+    async def _trunk_fails_too(self, node: str, commit: str, split: str, seed: int, failed: Reading) -> bool:
+        state = self._journal.state
+        known_good = state.baseline if commit == state.trunk else state.trunk
+        patience = CONTROL_FACTOR * failed.wall_seconds + CONTROL_SLACK_SECONDS
+        return await self._fails_too(node, known_good, split, seed, patience)
+
+    async def _fails_too(self, node: str, commit: str, split: str, seed: int, patience: float) -> bool:
+        """Whether code that is known to work fails within `patience` seconds. Raises if it does so on every try."""
+        git_tree = self._git_tree_of(commit)
+        timeout = min(patience, self._task.evaluate.timeout)
+        for failures, each in enumerate(self._seeds_to_try(seed)):
+            reading = await self.evaluations.run(node, commit, split, each, timeout)
+            if not reading.failure and not self._journal.record.measurement(git_tree, split, each):
+                self._store(node, git_tree, split, replace(reading, sitting=node))
+            was_cut_short = reading.timed_out and timeout < self._task.evaluate.timeout
+            if not reading.failure or was_cut_short:
+                if failures:
+                    self._journal.emit(events.FailedByChance(git_tree, split, failures))
+                return failures > 0
+        raise self._broken(commit, reading)
+
+    def _broken(self, commit: str, reading: Reading) -> FailedReadingError:
+        what = "baseline" if commit == self._journal.state.baseline else "trunk"
+        return FailedReadingError(f"The {what} could not be scored in {TRIES} tries.", reading)
 
     async def _unstored(self, node: str, commit: str, split: str, seed: int) -> Reading:
         async def look() -> Reading:
             async with self.turn():
-                return await self._charged(node, commit, split, seed)
+                return await self.evaluations.run(node, commit, split, seed)
 
         return await self._machines.on_one_machine(look)
 
-    async def _charged(self, node: str, commit: str, split: str, seed: int, timeout: float | None = None) -> Reading:
-        """One evaluation is one entry on the ledger, which grows with each reply of the model server."""
-        journal, started, spent = self._journal, self._journal.record.seconds, Spend()
-        entry: tuple[int, Spend] | None = None
+    def _store(self, node: str, git_tree: str, split: str, reading: Reading) -> Reading:
+        if split in ("test", "final") and not reading.failure:
+            reading = replace(reading, log="", feedback="")
+        self._journal.record.add_measurement(node, git_tree, split, reading.seed, reading.to_json())
+        self._observe(git_tree, split, reading)
+        return reading
 
-        def charge(more: Spend) -> None:
-            nonlocal entry
-            spent.add(more)
-            entry = journal.charge("evaluator", node, spent, replacing=entry), replace(spent)
-            if more.requests:
-                self._budget_guard.observe("evaluator", more)
-            if more.requests and not self.finishing and (limit := journal.state.ledger.short_of(0, 0)):
-                raise BudgetSpentError(limit)
+    def _recall(self) -> None:
+        record = self._journal.record
+        for git_tree, split, seed, stored in record.measurements():
+            try:
+                reading = Reading.from_json(stored)
+            except (LookupError, TypeError, ValueError) as error:
+                raise record.damaged(f"a measurement is not whole ({error!r})") from None
+            self._observe(git_tree, split, replace(reading, seed=seed))
+        state = self._journal.state
+        recent = {
+            *islice(reversed(state.attempts), STEPS_REMEMBERED),
+            *(node.id for node in state.merged[-STEPS_REMEMBERED:]),
+        }
+        for node_id in state.attempts:
+            if node_id in recent and (change := state.change_of(state.tree[node_id])):
+                self.link(state.tree[node_id], self._git_tree_of(change[1]), change[0])
+        self.update_noise()
 
-        admit = nullcontext if self.finishing else partial(self._budget_guard.admit, "evaluator", node, None)
-        behaviour = self.behaviour.get(split)
-        self.under_way += 1
-        try:
-            reading = await self._evaluator.measure(
-                commit, split, seed, behaviour, charge, timeout=timeout, admit=admit
-            )
-        finally:
-            self.under_way -= 1
-            journal.last_progress = time.monotonic()
-            charge(Spend(evaluations=split != "check", evaluation_seconds=journal.record.seconds - started))
-        await self._held_files.require_unchanged(now=bool(reading.failure))
-        return replace(reading, seconds=spent.evaluation_seconds, tokens=spent.tokens, usd=spent.usd)
-
-    def _observe(self, tree: str, split: str, seed: int, reading: Reading) -> None:
+    def _observe(self, git_tree: str, split: str, reading: Reading) -> None:
         if reading.failure:
             return
-        state = self._journal.state
-        if tree == state.baseline_git_tree:
+        if git_tree == self._journal.state.baseline_git_tree:
             self.behaviour.setdefault(split, reading.behaviour)
             if reading.behaviour.form:
                 self._score_channels.add(reading.behaviour.form.channel)
             if reading.items:
                 self._splits_with_items.add(split)
-        self._seconds[tree] = _larger(self._seconds.get(tree, {}), {split: reading.seconds})
-        if reading.tokens:
-            self._spends[tree] = _larger(self._spends.get(tree, {}), {"tokens": reading.tokens, "usd": reading.usd})
-        if reading.score is not None and reading.wall_seconds:
-            self._timings[tree, split].append(Timed(reading.score, reading.wall_seconds, reading.cpu_seconds))
-        if reading.score is not None:
-            self.gate.observe(split, tree, seed, Sample(reading.score, reading.items))
+        self.costs.observe(git_tree, split, reading)
+        if reading.score is None:
+            return
+        if reading.wall_seconds:
+            self._timings[git_tree, split].append(Timed(reading.score, reading.wall_seconds, reading.cpu_seconds))
+        self.gate.observe(split, git_tree, reading.seed, reading.score, reading.sitting)
 
+    def _items(self, git_tree: str, split: str, seed: int) -> dict[str, float] | None:
+        return self._stored_items(git_tree, split, seed) if split in self._splits_with_items else None
 
-def _larger(one: dict[str, float], other: dict[str, float]) -> dict[str, float]:
-    return {name: max(one.get(name, 0.0), other.get(name, 0.0)) for name in one | other}
+    def _read_items(self, git_tree: str, split: str, seed: int) -> dict[str, float] | None:
+        stored = self._journal.record.measurement(git_tree, split, seed)
+        items: dict[str, float] | None = stored["items"] if stored else None
+        return items

@@ -1,82 +1,66 @@
-"""Take the measurements that the gate asks for, of the trunk and a candidate."""
+"""Measure two commits in turn, on one machine."""
 
-from collections import Counter
-from collections.abc import Callable, Generator
+import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import TypeVar
 
-from sapwood.engine.scorer import TRIES, FailedReadingError
+from sapwood.engine.scorer import FailedReadingError
 from sapwood.engine.session import Session
 from sapwood.execution.compute.machine_lock import purpose
-from sapwood.search.gate.rule import Look, Sample
+from sapwood.execution.evaluation.reading import Reading
+from sapwood.search.gate.looks import Side
 
 T = TypeVar("T")
-Scores = dict[str, list[float]]
 
 
 class CandidateFailedError(FailedReadingError):
-    pass
+    def __init__(self, reading: Reading) -> None:
+        super().__init__("", reading)
 
 
-async def compare(
-    session: Session,
-    node: str,
-    plan: Callable[[], Generator[Look, Sample, T]],
-    split: str,
-    trunk: str,
-    candidate: str,
-    label: str,
-) -> tuple[T, Scores]:
-    """Seeds follow the label, so a resume pays for no measurement again."""
+class Sitting:
+    """One stretch of a comparison. Its looks may raise `CandidateFailedError`."""
 
-    async def on_one_machine() -> tuple[T, Scores]:
-        # Each machine has its own seeds, so that no stored score from another is taken for one side.
-        seeds = f"{label}{session.machines.place()}/{session.repository.git_tree_of(candidate)}"
+    def __init__(self, session: Session, node: str, trunk: str, candidate: str) -> None:
+        self._scorer = session.scorer
+        self._node = node
+        self.trunk = trunk
+        self.candidate = candidate
+        self.name = uuid.uuid4().hex[:8]
+        self.looks = 0
+
+    async def look(self, side: Side, split: str, seed: int | None = None) -> Reading:
+        scorer = self._scorer
+        if seed is None:
+            seed = scorer.new_seed(split, self.trunk, self.candidate)
+        self.looks += 1
+        if side == "trunk":
+            return await scorer.trusted(self._node, self.trunk, split, seed, self.name)
+        reading = await scorer.candidate(self._node, self.candidate, split, seed, self.name)
+        reading = await scorer.held_to_items(self._node, reading, self.trunk, split)
+        if reading.failure:
+            raise CandidateFailedError(reading)
+        return reading
+
+    async def pair(self, split: str, seed: int | None = None, *, trunk_first: bool = True) -> tuple[Reading, Reading]:
+        """The trunk's reading and the candidate's, on one seed unless the second fails there by chance."""
+        if trunk_first:
+            trunk = await self.look("trunk", split, seed)
+            return trunk, await self.look("candidate", split, trunk.seed)
+        candidate = await self.look("candidate", split, seed)
+        return await self.look("trunk", split, candidate.seed), candidate
+
+
+async def side_by_side(
+    session: Session, node: str, split: str, trunk: str, candidate: str, work: Callable[[Sitting], Awaitable[T]]
+) -> T:
+    """If the machine is lost, `work` starts over on another, in a new sitting."""
+
+    async def on_one_machine() -> T:
         # One turn for the whole comparison, or each look would wait for the workers to drain.
         async with session.machines.alone() if session.scorer.timed else nullcontext():
-            return await _take_looks(session, node, plan, split, trunk, candidate, seeds)
+            return await work(Sitting(session, node, trunk, candidate))
 
     with purpose(f"the comparison on {split} for node {node}"):
         return await session.machines.on_one_machine(on_one_machine)
-
-
-async def _take_looks(
-    session: Session,
-    node: str,
-    plan: Callable[[], Generator[Look, Sample, T]],
-    split: str,
-    trunk: str,
-    candidate: str,
-    seeds: str,
-) -> tuple[T, Scores]:
-    scorer = session.scorer
-    skips: Counter[int] = Counter()
-
-    def seed_of(repeat: int) -> int:
-        return scorer.seed(f"{seeds}/{repeat}" + "+" * skips[repeat])
-
-    if split not in scorer.behaviour and trunk != candidate:
-        await scorer.trusted(node, session.state.baseline, split, seed_of(0))
-    while True:
-        scores: Scores = {"trunk": [], "candidate": []}
-        looks = plan()
-        try:
-            look = next(looks)
-            while True:
-                commit, seed = trunk if look.side == "trunk" else candidate, seed_of(look.repeat)
-                reading = await scorer.measure(node, commit, split, seed, keep_failure=commit != trunk)
-                if reading.score is None:
-                    break
-                if commit != trunk and (held := await scorer.held_to_items(node, reading, trunk, split, seed)).failure:
-                    raise CandidateFailedError("", held)
-                scores[look.side].append(reading.score)
-                look = looks.send(Sample(reading.score, reading.items))
-        except StopIteration as finished:
-            return finished.value, scores
-        # An evaluator that fails on the trunk too says nothing of the candidate: both get another seed.
-        skips[look.repeat] += 1
-        ours = commit == trunk or (await scorer.measure(node, trunk, split, seed, keep_failure=False)).failure
-        if skips[look.repeat] >= TRIES and ours:
-            raise FailedReadingError(f"The trunk could not be scored in {TRIES} tries.", reading)
-        if skips[look.repeat] >= TRIES or not (ours or scorer.flaky):
-            raise CandidateFailedError("", reading)

@@ -6,12 +6,14 @@ from contextlib import AsyncExitStack, closing
 from functools import partial
 
 from sapwood.engine.activity import reporting_activity
+from sapwood.engine.baseline import bring_scores_up_to_date, measure_baseline
 from sapwood.engine.commits import move_branch
+from sapwood.engine.final_measurement import measure_gain
 from sapwood.engine.journal import Journal
 from sapwood.engine.literature import LiteratureSearch
 from sapwood.engine.loop import Search
-from sapwood.engine.measuring import bring_scores_up_to_date, measure_baseline, measure_gain
 from sapwood.engine.opening import RunInputs, check_task, open_session
+from sapwood.engine.second_thoughts import drop_idle_steps
 from sapwood.engine.session import Session
 from sapwood.engine.stopping import StoppedError, cut_off_when, is_stuck_after_stop, stop_has_waited
 from sapwood.execution.workspace.held_files import ChangedFilesError
@@ -60,6 +62,8 @@ async def _run_stages_once(inputs: RunInputs, journal: Journal, *, is_first: boo
 
         async with cut_off_when(partial(stop_has_waited, journal)):
             await literature.catch_up(before_ideas=False)
+            if state.result is None and not spent_limit and stop_reason != "stopped":
+                await drop_idle_steps(session)
             if state.result is None or state.result_outdated:
                 await measure_gain(session)
         await move_branch(session)

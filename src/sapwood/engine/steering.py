@@ -2,6 +2,7 @@
 
 import logging
 
+from sapwood.engine.second_thoughts import retry
 from sapwood.engine.session import Session
 from sapwood.search.tree import ROOT
 from sapwood.store import events, inbox
@@ -32,6 +33,8 @@ def _take(session: Session, request: str, act: Act) -> None:
     session.journal.emit(events.Steered(request=request, **act))
     if act["action"] == "veto" and act["node"]:
         _prune_vetoed(session, act["node"], act["text"] or "")
+    if act["action"] == "retry" and act["node"] and session.state.can_retry(session.tree[act["node"]]):
+        retry(session, session.tree[act["node"]])
 
 
 def _add_idea(session: Session, parent_id: str, hypothesis: str) -> str:

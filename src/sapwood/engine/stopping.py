@@ -58,7 +58,7 @@ def is_stuck_after_stop(session: Session) -> bool:
     if not session.state.steering.stopping:
         return False
     patience = SILENT_SECONDS
-    if session.scorer.under_way:
-        patience = EVALUATION_FACTOR * session.scorer.slowest + EVALUATION_SLACK_SECONDS
+    if session.scorer.evaluations.running:
+        patience = EVALUATION_FACTOR * session.scorer.costs.slowest + EVALUATION_SLACK_SECONDS
     silent_for = time.monotonic() - session.journal.last_progress
     return silent_for > patience

@@ -72,6 +72,7 @@ class Limits:
     tokens: int | None = None
     usd: float | None = None
     time: float | None = None
+    evaluations: int | None = None
 
     def or_default(self) -> "Limits":
         if self == Limits():
@@ -81,6 +82,7 @@ class Limits:
     def shares(self, spend: Spend, seconds: float) -> dict[str, float]:
         """What share of each limit that is set this much spend takes."""
         used = {"attempts": spend.attempts, "tokens": spend.tokens, "usd": spend.usd, "time": seconds}
+        used["evaluations"] = spend.evaluations
         shares = {}
         for name, amount in used.items():
             if limit := getattr(self, name):
@@ -126,7 +128,7 @@ class Ledger:
         return self.total.attempts >= DEFAULT_ATTEMPTS
 
     def left(self, name: str) -> float:
-        """What is left of "tokens" or "usd". It is infinite where there is no limit."""
+        """What is left of "tokens", "usd" or "evaluations". It is infinite where there is no limit."""
         limit = getattr(self.limits, name) or math.inf
         return float(limit - getattr(self.total, name))
 

@@ -147,6 +147,21 @@ class Tree:
         if node.status == "merged":
             approach.merges += 1
 
+    def reopen(self, node: Node) -> None:
+        """Take an attempt that has ended, and did not merge, back among the running."""
+        self.finished.remove(node)
+        self.approaches[node.approach].finished.remove(node)
+        node.reason = None
+        self.move(node, "running")
+
+    def unmerge(self, node: Node, reason: str) -> None:
+        """A merged node's change has been taken out of the trunk again."""
+        self.merged.remove(node)
+        self.approaches[node.approach].merges -= 1
+        self.trunk = self.merged[-1] if self.merged else self.root
+        node.status = "pruned"
+        node.reason = reason
+
     def prune(self, node: Node, reason: str) -> None:
         """Close a node and the untried ideas below it. Running and merged nodes keep their status."""
         is_unmerged_attempt = node.status == "done" and node.parent is not None

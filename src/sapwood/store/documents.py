@@ -3,7 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
-Action = Literal["add", "guide", "veto", "prioritise", "approve", "budget", "pause", "continue", "stop"]
+Action = Literal["add", "guide", "veto", "prioritise", "approve", "retry", "budget", "pause", "continue", "stop"]
 Approval = Literal["idea", "merge"]
 
 
@@ -49,12 +49,16 @@ class StoredCapabilities(TypedDict, total=False):
 
 
 class Gain(TypedDict):
-    """An estimate and its 95% interval, in the metric's unit. Positive is better."""
+    """An estimate in the metric's unit, positive when better, and its 95% interval if the data support one."""
 
     value: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
     repeats: int
+
+
+class ClaimedGain(Gain):
+    verdict: Literal["proved", "likely", "exact", "none", "worse"]
 
 
 class GateEvidence(TypedDict):

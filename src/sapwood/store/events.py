@@ -14,7 +14,7 @@ from sapwood.search.tree import Status
 from sapwood.store.documents import (
     Action,
     Approval,
-    Gain,
+    ClaimedGain,
     GateEvidence,
     Json,
     StoredCapabilities,
@@ -213,6 +213,43 @@ class Judged:
 
 
 @dataclass
+class FailedByChance:
+    """An evaluation of this git tree failed so many times, and then worked."""
+
+    NAME: ClassVar = "failed_by_chance"
+    git_tree: str
+    split: str
+    failures: int
+
+
+@dataclass
+class FoundUnreliable:
+    """A candidate scored better, and failed more often than other code."""
+
+    NAME: ClassVar = "unreliable"
+    node: str
+
+
+@dataclass
+class Retried:
+    """An attempt that had ended goes before the gate again, with this dev seed."""
+
+    NAME: ClassVar = "retried"
+    node: str
+    seed: int
+
+
+@dataclass
+class Dropped:
+    """A merged node adds nothing, and this commit is the trunk without it."""
+
+    NAME: ClassVar = "dropped"
+    node: str
+    commit: str
+    git_tree: str
+
+
+@dataclass
 class Reflected:
     """The coordinator has revised these insights, on the evidence of these nodes."""
 
@@ -276,7 +313,8 @@ class Measured:
 
     NAME: ClassVar = "measured"
     split: str
-    gain: Gain | None
+    # None if the best commit failed.
+    gain: ClaimedGain | None
     baseline: float | None
     best: float | None
     # What went wrong, in our words, and then in those of the command that failed.
@@ -322,6 +360,10 @@ Event = (
     | Gated
     | Reviewed
     | Judged
+    | FailedByChance
+    | FoundUnreliable
+    | Retried
+    | Dropped
     | Reflected
     | Pruned
     | ApprovalAwaited

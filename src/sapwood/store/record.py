@@ -156,6 +156,10 @@ class Record:
         query = "UPDATE measurements SET split = ? WHERE tree = ? AND split = ? AND score = ?"
         self._write(query, (OUTDATED + split, git_tree, split, score))
 
+    def outdate_failures(self, git_tree: str) -> None:
+        query = "UPDATE measurements SET split = ? || split WHERE tree = ? AND split NOT LIKE ?"
+        self._write(f"{query} AND json_extract(reading, '$.failure') IS NOT NULL", (OUTDATED, git_tree, f"{OUTDATED}%"))
+
     def median_score(self, git_tree: str, split: str) -> float | None:
         query = "SELECT score FROM measurements WHERE tree = ? AND split = ? AND score IS NOT NULL"
         scores: list[float] = [score for (score,) in self._rows(query, (git_tree, split))]

@@ -31,6 +31,8 @@ def upgrade_event(name: str, fields: Json) -> Json:
         return _capabilities_in(fields["fact"])
     if name == "researched" and "finding" not in fields:
         return {"finding": fields}
+    if name == "measured" and fields["gain"] and "verdict" not in fields["gain"]:
+        fields = fields | {"gain": _with_verdict(fields["gain"])}
     if name == "measured" and "failure_text" not in fields and fields["warning"]:
         warning, _, failure = fields["warning"].partition(". ")
         return fields | {"warning": f"{warning}.", "failure_text": failure, "failed_command": _command_in(failure)}
@@ -49,6 +51,18 @@ def upgrade_reading(fields: Json) -> Json:
 def tells_of_refused_write(tool_result: str) -> bool:
     """A transcript was the only trace of what is now a `WriteRefused` event."""
     return bool(REFUSED_WRITE.match(tool_result))
+
+
+def _with_verdict(gain: Json) -> Json:
+    if not gain["repeats"]:
+        return gain | {"verdict": "none"}
+    if gain["low"] == gain["high"]:
+        gain = gain | {"low": None, "high": None}
+    if gain["value"] < 0:
+        return gain | {"verdict": "worse"}
+    if gain["low"] is None:
+        return gain | {"verdict": "exact"}
+    return gain | {"verdict": "proved" if gain["low"] > 0 else "likely"}
 
 
 def _cause_in(failure: str | None) -> Cause | None:

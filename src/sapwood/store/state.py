@@ -1,5 +1,6 @@
 """A run as a fold over its events. The loop, a resume and every view share this one reading of them."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import assert_never
@@ -15,6 +16,8 @@ from sapwood.store.events import Event, RunStatus
 from sapwood.store.record import Record
 from sapwood.store.run_kind import RunKind
 from sapwood.store.steering import Steering, TakenAct
+
+DROPPED = "It merged, and was taken out again: the trunk scores as well without it."
 
 
 @dataclass(slots=True)
@@ -38,6 +41,9 @@ class Attempt:
     # What code has found of its claimed gain: why it can't confirm it, or that it is false.
     doubt: str | None = None
     saving_refused: bool = False
+    is_unreliable: bool = False
+    # How often it has been put before the gate again.
+    retries: int = 0
     started_at: float = 0.0
     judged_at: float | None = None
 
@@ -57,6 +63,8 @@ class RunState:
     trunk: str
     trunk_git_tree: str
     branch: str
+    # Every commit that has been the trunk, the baseline first and the present one last.
+    trunks: list[str]
     state: RunStatus = "running"
     stop_reason: str | None = None
     error: str | None = None
@@ -68,6 +76,10 @@ class RunState:
     # Git trees that have been before the gate, with the node that brought each.
     judged: dict[str, str] = field(default_factory=dict)
     unreflected: dict[str, Node] = field(default_factory=dict)
+    # By git tree, the failures that a later try made good, and the splits that they were on.
+    chance_failures: Counter[str] = field(default_factory=Counter)
+    flaky_splits: set[str] = field(default_factory=set)
+    dropped: list[str] = field(default_factory=list)
     # By model.
     capabilities: dict[str, Capabilities] = field(default_factory=dict)
     # The researcher's findings, oldest first.
@@ -92,6 +104,11 @@ class RunState:
             return None
         commit = attempt.candidate or node.last_commit
         return (attempt.against, commit) if commit else None
+
+    def can_retry(self, node: Node) -> bool:
+        """Whether it was refused or failed, and left code to measure."""
+        has_ended = node.id in self.attempts and node.status in ("done", "failed", "pruned")
+        return has_ended and bool(node.last_commit) and node.id not in self.steering.vetoed
 
     def set_aside_running(self) -> None:
         """For showing a run that is not live: its unfinished attempts wait for a resume."""
@@ -143,6 +160,15 @@ class RunState:
                 self.attempts[event.node].review = event.review
             case events.Judged():
                 self._judge(event)
+            case events.FailedByChance():
+                self.chance_failures[event.git_tree] += event.failures
+                self.flaky_splits.add(event.split)
+            case events.FoundUnreliable():
+                self.attempts[event.node].is_unreliable = True
+            case events.Retried():
+                self._retry(event)
+            case events.Dropped():
+                self._drop(event)
             case events.Reflected():
                 self._reflect(event)
             case events.Pruned():
@@ -264,13 +290,33 @@ class RunState:
 
     def _merge(self, node: Node, commit: str, git_tree: str) -> None:
         self._challenge(node.id, commit, git_tree)
-        self.trunk = commit
-        self.trunk_git_tree = git_tree
-        self.result = None
+        self._move_trunk(commit, git_tree)
         self.since_merge = 0
         # A new trunk is new ground for ideas.
         for each in self.tree.path(node):
             each.exhausted = each.id in self.steering.vetoed
+
+    def _move_trunk(self, commit: str, git_tree: str) -> None:
+        self.trunk = commit
+        self.trunk_git_tree = git_tree
+        self.trunks.append(commit)
+        self.result = None
+
+    def _retry(self, event: events.Retried) -> None:
+        self.tree.reopen(self.tree[event.node])
+        self.judged = {git_tree: node for git_tree, node in self.judged.items() if node != event.node}
+        attempt = self.attempts[event.node]
+        attempt.seed = event.seed
+        attempt.retries += 1
+        attempt.handed_in = True
+        attempt.is_unreliable = False
+        attempt.judged_at = None
+
+    def _drop(self, event: events.Dropped) -> None:
+        self.tree.unmerge(self.tree[event.node], DROPPED)
+        self.tree.trunk.commit = event.commit
+        self.dropped.append(event.node)
+        self._move_trunk(event.commit, event.git_tree)
 
     def _reflect(self, event: events.Reflected) -> None:
         for node_id, insight in event.insights.items():
@@ -376,4 +422,5 @@ def _state_at_creation(created: events.Created) -> RunState:
         trunk=created.baseline,
         trunk_git_tree=created.baseline_tree,
         branch=branch,
+        trunks=[created.baseline],
     )

@@ -31,6 +31,7 @@ class BudgetOverrides(CostOverrides, total=False):
     """The keys of `BudgetSection`."""
 
     attempts: int | str | None
+    evaluations: int | str | None
 
 
 class SearchOverrides(TypedDict, total=False):

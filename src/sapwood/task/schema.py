@@ -173,6 +173,7 @@ class BudgetSection(Section):
     tokens: Annotated[Count | None, Flag("N", "Stop at this many tokens, in and out.")] = None
     usd: Annotated[Positive | None, Flag("N", "Stop at this many dollars.")] = None
     time: Annotated[Duration | None, Flag("TIME", "Stop after this long, such as 90s, 10m or 8h.")] = None
+    evaluations: Annotated[Count | None, Flag("N", "Stop at this many evaluations, of all splits together.")] = None
 
 
 class SearchSection(Section):

@@ -6,8 +6,8 @@ from statistics import fmean, stdev
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from sapwood.search.gate.rule import Gate, Look, Sample
+
 from testbed.chance import SEED, assert_rare, seeds
 
 # Rates that docs/gate.md states. Any other rate below was measured, and rounded up.

@@ -162,7 +162,7 @@ def _trunks(run: FoundRun) -> list[str | None]:
             state = fold(record)
     except UsageError:
         return []
-    return [state.baseline, *(node.commit for node in state.merged)]
+    return list(state.trunks)
 
 
 def _run_stores(root: Path) -> list[Runs]:

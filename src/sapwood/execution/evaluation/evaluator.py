@@ -209,7 +209,7 @@ def _require_success(outcome: Outcome) -> None:
     if outcome.stopped:
         raise ScoreError(f"it {outcome.stopped}", _cause_of(outcome))
     if outcome.code:
-        raise ScoreError(f"it exited with code {outcome.code}", _cause_of(outcome))
+        raise ScoreError(f"it exited with code {outcome.code}", Cause.CRASHED)
 
 
 def _cause_of(outcome: Outcome) -> Cause:

@@ -48,6 +48,9 @@ class Reading:
     tokens: int = 0
     usd: float = 0.0
     behaviour: BaselineBehaviour = BaselineBehaviour()
+    # In a run: its seed, and the stretch of measurements that it was part of.
+    seed: int = 0
+    sitting: str = ""
 
     def to_json(self) -> dict[str, Any]:
         # Not `asdict` of the whole, which would copy every item.

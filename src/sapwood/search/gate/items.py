@@ -61,6 +61,15 @@ class ItemPairs:
         lasting = total.times(math.sqrt(1 - luck**2))
         return max(total, add(lasting, run)), lasting.sd
 
+    def lasting_error(self, gain: float, sd: float) -> float:
+        """The part of a gain's error that no repeat removes, where one score has this standard deviation."""
+        total, lasting = self.errors(gain, Spread(), by_ratio=True)
+        if self._jitter.df:
+            return lasting
+        # With one pair, the items' scatter holds that pair's noise too.
+        noise = min(sd * math.sqrt(2) / total.sd, 1.0) if total.sd else 1.0
+        return total.sd * math.sqrt(1 - noise**2)
+
     def unseen(self) -> float:
         """How far the score could move on a kind of item too rare to be in the split (the rule of three)."""
         sizes = self._sizes.values()

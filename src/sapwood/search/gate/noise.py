@@ -1,127 +1,159 @@
-"""What a split's earlier measurements say about its evaluator's noise."""
+"""What a split's measurements say about its evaluator's noise."""
 
 import math
-import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from statistics import median, median_low
 
-from sapwood.search.gate.stats import Spread, mean, pool, same, spread, steady
+from sapwood.search.gate.history import History, Observation
+from sapwood.search.gate.stats import Spread, difference, mean, same, steady
 
-MAX_DF = 40  # a long record must not drown a trial's own evidence
-HISTORY = 20  # earlier scores of the trunk that a trial may use
-SIGN = 0.03  # the chance of seeing drift, or noise that follows the seed, where there is none
-
-
-class Observation(NamedTuple):
-    code: str
-    seed: int
-    score: float
-
-
-class _Group(NamedTuple):
-    code: str
-    level: float
-    spread: Spread
+# Measurements looked back on. Noise changes as the code does, and a decision's cost must not grow.
+WINDOW = 120
+# A score this many standard deviations from its code's others is a stall or a glitch.
+OUTLIER = 4.0
+# Of a normal variable: the median of its absolute value, in standard deviations.
+MEDIAN_DEVIATION = 0.6745
+FEWEST_TO_TRIM = 3
+# The chance of seeing drift, or noise that follows the seed, where there is none.
+FALSE_SIGN = 0.003
+# Two scores of one code are neighbours if they are at most this many measurements apart.
+NEAR = 4
 
 
 @dataclass(frozen=True)
 class Noise:
-    """The noise to expect of one tree and of trees like it."""
+    """On the scale of `History.merit`."""
 
-    single: Spread  # of one score
-    paired: Spread  # of the difference of two scores on one seed
-    history: list[float]  # the tree's latest scores
-    age: int  # measurements since the last of them
-    tie_rate: float  # how often a tree whose score varies repeats it
+    # Of one score.
+    single: Spread
+    # Of the difference between two codes on one seed.
+    paired: Spread
+    # Whether the same code scores differently from one stretch of the run to another.
     drifts: bool
+    # Of one score, from one stretch to another. It is what agents are told.
+    seen: Spread
 
     @property
-    def shared(self) -> bool:
-        """Whether two scores on one seed share much of their noise."""
-        return self.single.times(math.sqrt(2)).exceeds(self.paired, SIGN)
-
-    @property
-    def wants_pairs(self) -> bool:
-        return self.drifts or self.shared
+    def follows_seed(self) -> bool:
+        return self.single.times(math.sqrt(2)).exceeds(self.paired, FALSE_SIGN)
 
 
-def fit(readings: Sequence[Observation], code: str) -> Noise:
-    scores: dict[str, list[float]] = {}
-    times: dict[str, list[int]] = {}
-    first_on_seed: dict[int, Observation] = {}
-    gaps: dict[tuple[str, str], list[float]] = {}
-    for time, reading in enumerate(readings):
-        scores.setdefault(reading.code, []).append(reading.score)
-        times.setdefault(reading.code, []).append(time)
-        other = first_on_seed.setdefault(reading.seed, reading)
-        if other.code != reading.code:
-            a, b = sorted((other, reading))
-            gaps.setdefault((a.code, b.code), []).append(a.score - b.score)
-
-    levels = {name: mean(values) for name, values in scores.items()}
-    level = abs(levels.get(code, 0.0))
-    singles = [_Group(name, abs(levels[name]), spread(values)) for name, values in scores.items() if values[1:]]
-    pairs = [
-        _Group(code if code in (a, b) else a, max(abs(levels[a]), abs(levels[b])), spread(values))
-        for (a, b), values in gaps.items()
-        if values[1:]
-    ]
-    scaled = code in levels and _scales_with_score(singles)
-    ties = [same(a, b) for values in scores.values() if not steady(values) for a, b in pairwise(values)]
-    return Noise(
-        single=_expected(singles, code, level, scaled),
-        paired=_expected(pairs, code, level, scaled),
-        history=scores.get(code, [])[-HISTORY:],
-        age=len(readings) - 1 - times.get(code, [-1])[-1],
-        tie_rate=sum(ties) / len(ties) if ties else 0.0,
-        drifts=_drifts([(times[name], values) for name, values in scores.items() if len(values) > 3]),
-    )
+def estimate_noise(history: History, split: str) -> Noise:
+    """From the differences between each code's successive scores, which a slow drift hardly touches."""
+    by_code: defaultdict[str, list[Observation]] = defaultdict(list)
+    for each in history.by_split[split][-WINDOW:]:
+        by_code[each.code].append(each)
+    repeated = [series for series in by_code.values() if len(series) > 1]
+    near: list[float] = []
+    far: list[float] = []
+    for series in repeated:
+        for earlier, later in pairwise(series):
+            step = difference(history.merit(later.score), history.merit(earlier.score))
+            is_near = later.number - earlier.number <= NEAR and later.sitting == earlier.sitting
+            (near if is_near else far).append(step)
+    single = spread_of_steps(near + far)
+    seen = max(single, spread_of_steps(far)) if len(far) >= FEWEST_TO_TRIM else single
+    drifts = spread_of_steps(far).exceeds(spread_of_steps(near), FALSE_SIGN) and any(near)
+    if drifts:
+        single = spread_of_steps(near)
+    shifted = any(has_shifted([history.merit(each.score) for each in series], single) for series in repeated)
+    return Noise(single, _paired_spread(history, repeated, by_code), drifts or shifted, Spread(seen.sd, single.df))
 
 
-def _scales_with_score(groups: list[_Group]) -> bool:
-    """Whether noise in proportion to the score, as in timings, is far likelier than constant noise."""
-    groups = [group for group in groups if group.spread.sd]
-    if not groups or not all(group.level > group.spread.sd for group in groups):
+def _paired_spread(
+    history: History, repeated: list[list[Observation]], by_code: dict[str, list[Observation]]
+) -> Spread:
+    steps = []
+    for series in repeated:
+        step = history.steps.get(series[0].code)
+        if step and step.parent in by_code:
+            gaps = gaps_by_seed(history, by_code[step.parent], series)
+            steps += [difference(later, earlier) for earlier, later in pairwise(gaps)]
+    return spread_of_steps(steps)
+
+
+def gaps_by_seed(history: History, trunk: Sequence[Observation], candidate: Sequence[Observation]) -> list[float]:
+    """Candidate minus trunk, on each seed that both have."""
+    on_seed = {each.seed: history.merit(each.score) for each in trunk}
+    return [difference(history.merit(each.score), on_seed[each.seed]) for each in candidate if each.seed in on_seed]
+
+
+def spread_of_steps(steps: Sequence[float]) -> Spread:
+    """The standard deviation of a series, from its successive differences: each has twice its variance.
+
+    Differences far beyond the typical one are left out. Successive differences overlap, so n of them tell about as
+    much as 2n/3 independent ones.
+    """
+    sizes = [abs(step) for step in steps]
+    if len(sizes) >= FEWEST_TO_TRIM:
+        typical = median_low(sizes) / MEDIAN_DEVIATION
+        # The median of a few is itself unsure.
+        limit = typical * OUTLIER * (1 + 8 / len(sizes))
+        sizes = [size for size in sizes if size <= limit or not typical]
+    if not sizes:
+        return Spread()
+    return Spread(math.hypot(*sizes) / math.sqrt(2 * len(sizes)), (2 * len(sizes) + 1) / 3)
+
+
+def disagreement(history: History, split: str) -> Spread:
+    """One score's noise, from how the codes' first scores on dev and on this split differ. It costs no repeat."""
+    offsets = []
+    for each in history.by_split[split][-WINDOW:]:
+        on_dev = history.of(each.code, "dev")
+        if on_dev and history.of(each.code, split)[0] is each:
+            offsets.append(history.merit(each.score) - history.merit(on_dev[0].score))
+    return own_spread(offsets).times(1 / math.sqrt(2))
+
+
+def own_spread(merits: Sequence[float]) -> Spread:
+    return spread_of_steps([difference(later, earlier) for earlier, later in pairwise(merits)])
+
+
+def _outlier_distance(noise: Spread) -> float:
+    return OUTLIER * noise.sd * (1 + 1 / max(noise.df, 1))
+
+
+def without_outliers(merits: Sequence[float], noise: Spread, *, stalls: bool) -> list[float]:
+    """Leave out the scores that are far from the middle one or, of timings, far slower than the quick ones."""
+    if not noise.sd or len(merits) < (2 if stalls else 3):
+        return list(merits)
+    far = _outlier_distance(noise) * math.sqrt(2)
+    if stalls:
+        quick = sorted(merits, reverse=True)[len(merits) // 4]
+        return [merit for merit in merits if merit >= quick - far]
+    middle = median_low(merits)
+    return [merit for merit in merits if abs(merit - middle) <= far]
+
+
+def is_startling(merits: Sequence[float], noise: Spread) -> bool:
+    """Whether the latest score alone is far from those before it."""
+    if len(merits) < 2 or not noise.sd:
         return False
-    constant = pool(group.spread for group in groups)
-    share = pool(group.spread.times(1 / group.level) for group in groups)
-    log_levels = sum(group.spread.df * math.log(group.level) for group in groups)
-    return constant.df * (math.log(constant.sd) - math.log(share.sd)) - log_levels > 2
+    far = _outlier_distance(noise)
+    return abs(merits[-1] - median(merits[:-1])) > far and abs(merits[-1] - merits[-2]) > far
 
 
-def _expected(groups: list[_Group], code: str, level: float, scaled: bool) -> Spread:
-    """Pool the tree's own spread with that of other trees, as far as they resemble it."""
-    own = pool(group.spread for group in groups if group.code == code)
-    others = sorted(
-        group.spread.times(level / group.level if scaled and group.level else 1)
-        for group in groups
-        if group.code != code
-    )
-    # One erratic candidate, long since rejected, must not hide later gains.
-    while others and others[-1].times(1 / 3).exceeds(pool([own, *others[:-1]]), 0.01):
-        others.pop()
-    rest = pool(others)
-    unlike = own.exceeds(rest, 0.005) or (own.sd > 0 and rest.exceeds(own, 0.005))
-    found = own if unlike else pool([own, rest])
-    return Spread(found.sd, min(found.df, MAX_DF))
+def has_shifted(merits: Sequence[float], noise: Spread) -> bool:
+    """Whether the latest two scores agree with each other, and are far from those before them."""
+    if len(merits) < 3 or not noise.sd:
+        return False
+    far = _outlier_distance(noise)
+    return abs(mean(merits[-2:]) - median(merits[:-2])) > far and abs(merits[-1] - merits[-2]) < far
 
 
-def _drifts(series: list[tuple[list[int], list[float]]]) -> bool:
-    """Whether a straight line through each tree's scores over time explains more than luck would."""
-    trends, residuals = [], []
-    for times, scores in series:
-        if (found := spread(scores)).sd:
-            centre = mean(scores)
-            explained = statistics.correlation(times, [(score - centre) / found.sd for score in scores]) ** 2
-            trends.append(Spread(math.sqrt(explained * found.df), 1))
-            residuals.append(Spread(math.sqrt(max(1 - explained, 0) * found.df / (found.df - 1)), found.df - 1))
-    return pool(trends).exceeds(pool(residuals), SIGN)
-
-
-def coarse(score: float) -> bool:
+def is_coarse(score: float) -> bool:
     """Whether a score is short or a simple fraction, so that two noisy runs might both give it."""
-    return same(score, float(f"{score:.5g}")) or (
-        abs(score) < 1e3 and any(abs(math.remainder(score * n, 1)) < 1e-9 < abs(score) for n in range(1, 2001))
-    )
+    if same(score, float(f"{score:.5g}")):
+        return True
+    if not 1e-9 < abs(score) < 1e3:
+        return False
+    return any(abs(math.remainder(score * denominator, 1)) < 1e-9 for denominator in range(1, 2001))
+
+
+def never_varies(observations: Sequence[Observation]) -> bool:
+    """Whether repeats have given one score, to more digits than chance would."""
+    scores = [each.score for each in observations]
+    return len(scores) > 1 and steady(scores) and not is_coarse(scores[0])

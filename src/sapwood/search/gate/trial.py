@@ -1,193 +1,316 @@
-"""One sequential trial of a candidate against the trunk."""
+"""What to do next about one candidate: look again, keep it or refuse it. See docs/gate.md."""
 
 import math
-from collections.abc import Generator
 from dataclasses import dataclass
+from enum import Enum
+from itertools import islice
 
-from sapwood.search.gate.comparison import TAIL, Comparison, Goal, Look, Sample, Verdict
-from sapwood.search.gate.noise import Noise, coarse
-from sapwood.search.gate.stats import Spread, add, difference, mean, pool, spread, steady
+from sapwood.search.gate.belief import Belief, Prior, believe, gain_of_an_attempt, learn_prior, worth_of_looking
+from sapwood.search.gate.evidence import Evidence, Weigher
+from sapwood.search.gate.history import History
+from sapwood.search.gate.looks import Look, Looks
+from sapwood.search.gate.noise import Noise, gaps_by_seed, is_coarse, is_startling
+from sapwood.search.gate.price import Price
+from sapwood.search.gate.stats import Spread, difference, mean
 
-MERGE_TAIL = 0.011  # the chance, at any one look, that noise alone passes for a gain
-STRICT_TAIL = 0.007  # the same where the record is of no help, since such trials take more looks
-CANCELS = 0.003  # the chance that pairs agree so closely by luck
-GIVE_UP = 0.8  # the log-likelihood ratio, of no gain over a worthwhile one, that ends a trial
-FEW = 3  # so few repeats give luck hardly more than one chance, and tell little of the noise
-STALE = 6  # measurements of other trees, after which the trunk is measured again
-# In standard errors:
-PROMISING = 1.5  # a lead from which the trunk is measured beside the candidate
-CONFIRM = 1.0  # the lead that those pairs must show by themselves
-OBVIOUS = 3.5  # a lead for which two repeats and one pair are enough
-MOVED = 2.0  # a shift of the trunk that voids its earlier scores
-ODD = 2.5  # a first score this far behind may be the machine's doing
+# What it costs to carry a change that does nothing, in units of one score's noise. It is lower where looks are dear,
+# and where repeats tell nothing, since most small true gains would otherwise go with those changes.
+IDLE_COST_CHEAP = 1.3
+IDLE_COST_DEAR = 0.1
+IDLE_COST_UNREPEATABLE = 0.4
+# Under drift no old score screens a change, so twice as many idle ones reach a trial.
+IDLE_FACTOR_UNDER_DRIFT = 2.0
+# Agents have worked against dev, so it is given this much error more, in the same units.
+DEV_FIT = 0.3
+# In standard errors: a lead of dev over the deciding split that sets dev aside as overfitted, a loss on that split
+# which no gain on dev makes up for, and how close two measurements must be to bear each other out.
+OVERFITTED = 3.0
+PLAINLY_AGAINST = 1.0
+BORNE_OUT = 3.0
+# In standard deviations: a gain or loss that is checked against a fresh score of the trunk.
+LARGE = 4.0
+# With fewer degrees of freedom than this behind the noise, a merge must pass a t-test with this tail.
+KNOWN_NOISE = 10
+UNKNOWN_NOISE_TAIL = 0.002
+# A look at the trunk also serves the candidates that come after.
+TRUNK_REUSE = 2.0
+# One look seldom changes a decision where a few would.
+BATCHES = (1, 3, 8)
+STEPS_REMEMBERED = 30
+SCORES_REMEMBERED = 10
+# Estimates are clamped here, in units of noise, which keeps their squares finite.
+HUGE = 1e6
+TAIL = 0.025
+
+
+class Outcome(Enum):
+    KEEP = "keep"
+    # These two rest on dev alone.
+    NO_BETTER_ON_DEV = "no better on dev"
+    UNDER_MIN_GAIN = "under min_gain"
+    NOT_CONFIRMED = "not confirmed"
+    # It needs a look that the budget has no room for.
+    UNAFFORDABLE = "unaffordable"
 
 
 @dataclass(frozen=True)
-class _Evidence:
-    gain: float
-    error: Spread
-    unit: float  # the standard deviation of one score
-    lasting: float = 0.0  # the part of the error that comes from the choice of items
+class Decision:
+    outcome: Outcome
+    # What the deciding split measured, in the metric's unit, with 95% bounds if it has any error.
+    gain: float = 0.0
+    low: float | None = None
+    high: float | None = None
+    looks: int = 0
+
+    @property
+    def keep(self) -> bool:
+        return self.outcome is Outcome.KEEP
+
+
+@dataclass(frozen=True)
+class _Stakes:
+    """One decision in units of noise: what is expected of the change, what it must pass, and what a look costs."""
+
+    unit: float
+    belief: Belief
+    bar: float
+    look_cost: float
+
+    def pay_for(self, looks: float, error_before: float, error_after: float) -> bool:
+        information = (self.unit / error_after) ** 2 - (self.unit / error_before) ** 2
+        return worth_of_looking(self.belief, self.bar, information) > self.look_cost * looks
 
 
 class Trial:
-    def __init__(self, goal: Goal, noise: Noise, cap: int, worthwhile: float) -> None:
-        """The trial goes on while a gain of `worthwhile` standard deviations is plausible."""
-        self._goal = goal
-        self._noise = noise
-        self._cap = cap
-        self._worthwhile = worthwhile
-        self._scores = Comparison(goal)
-        self._given_up = False
+    """Made afresh for each step, from the history as it then stands. So a resume, or later evidence, needs no care."""
 
-    def run(self, first: Sample) -> Generator[Look, Sample, Verdict]:
-        """Go on from the candidate's first score until there is a verdict."""
-        scores = self._scores
-        yield from scores.measure(self._opens_with_pair(first), first)
-        while True:
-            trunk = self._noise.history + scores.trunk
-            exact = len(trunk) > 1 and steady(trunk) and steady(scores.candidate)
-            step = self._judge_exact() if exact else self._judge_noisy()
-            if isinstance(step, Verdict):
-                return step
-            yield from scores.measure(both=step)
+    def __init__(
+        self, history: History, noises: dict[str, Noise], trunk: str, candidate: str, price: Price, sitting: str
+    ) -> None:
+        self._history = history
+        self._split = history.goal.split
+        self._price = price
+        self._sitting = sitting
+        self._main = Weigher(history, self._split, trunk, candidate, noises[self._split])
+        self._dev = Weigher(history, "dev", trunk, candidate, noises["dev"])
+        self._looks = Looks(history, self._main, price, sitting)
+        self._recent_gains: list[float] | None = None
 
-    def _opens_with_pair(self, first: Sample) -> bool:
-        noise = self._noise
-        if first.items or len(noise.history) < 2 or noise.age >= STALE or self._cap < FEW:
-            return True
-        lead = self._goal.signed(first.score) - mean(noise.history)
-        if steady(noise.history):
-            return self._surplus(lead) > 0
-        return noise.wants_pairs or lead < -ODD * noise.single.sd
+    def next_step(self) -> Look | Decision:
+        dev, main = self._evidence()
+        if look := self._recheck_trunk(dev):
+            return look
+        leading = main or dev
+        if leading is None:
+            return self._first_look()
+        if not leading.error:
+            return self._decide_exactly(dev, main)
+        if dev and not dev.sd and dev.gain < 0:
+            return self._refusal_on_dev(dev)
+        if main is None:
+            return self._screen(leading)
+        return self._decide_by_expectation(dev, main)
 
-    def _judge_exact(self) -> Verdict | bool:
-        """Neither side's score has varied. Returns a verdict, or whether the next repeat needs both."""
-        noise, scores = self._noise, self._scores
-        gain = difference(scores.candidate[0], self._trunk())
-        error = scores.items.errors(gain, Spread(), by_ratio=True)[0] if scores.items else Spread()
-        proved = self._surplus(gain - error.margin(TAIL)) > 0
-        # The candidate may have brought randomness of its own, and coarse scores tie by chance.
-        needed: float
-        if not proved:
-            needed = 2 if noise.single.sd and self._surplus(gain) > 0 else 1
-        elif not coarse(scores.candidate[0]):
-            needed = 2
-        elif noise.tie_rate == 1:
-            needed = self._cap
-        else:
-            needed = max(3, 1 + math.log(MERGE_TAIL, noise.tie_rate) if noise.tie_rate else 0)
-        if len(scores.candidate) < min(needed, self._cap):
-            return bool(noise.tie_rate or (scores.items and noise.single.sd))
-        return self._verdict(proved, gain, error, "the choice of items could explain it")
+    def _evidence(self) -> tuple[Evidence | None, Evidence | None]:
+        """Dev's, and the deciding split's. With nothing held out they are one, apart from an old score under drift."""
+        spread = self._prior(self._dev.single.sd).spread
+        main = self._main.weigh(spread, self._sitting)
+        if self._split == "dev" and not self._main.drifts:
+            return None, main
+        return self._dev.weigh(spread, None), main
 
-    def _judge_noisy(self) -> Verdict | bool:
-        """Returns a verdict, or whether the next repeat needs both sides."""
-        scores = self._scores
-        repeats, pairs = len(scores.candidate), len(scores.gaps)
-        paired = self._pairs_only()
-        found = self._weigh(paired)
-        surplus, error = self._surplus(found.gain), found.error
+    def _decide_exactly(self, dev: Evidence | None, main: Evidence | None) -> Look | Decision:
+        """No score varies, and nothing measures luck. So a gain must show on both splits."""
+        if dev and not dev.error and self._surplus(dev) <= 0:
+            return self._refusal_on_dev(dev)
+        if main is None:
+            return self._first_look()
+        if self._surplus(main) <= 0:
+            return self._refusal(main)
+        # It may have brought randomness of its own, and coarse scores tie by chance.
+        may_tie = bool(self._dev.single.sd) and is_coarse(self._main.candidate_scores[0].score)
+        wanted = 3 if may_tie else 2
+        if self._price.is_cheap and main.looks < wanted and self._looks.allows("candidate"):
+            return self._looks.at("candidate")
+        return self._decision(Outcome.KEEP, main)
 
-        obvious = surplus > OBVIOUS * error.sd and error.df > 2
-        # Earlier scores of the trunk may sharpen a merge, but only neighbouring ones rule out drift.
-        confirmed = pairs >= min(1 if obvious and not paired else 2, self._cap) and (
-            self._surplus(mean(scores.gaps)) > CONFIRM * found.unit * math.sqrt(2 / pairs)
+    def _screen(self, dev: Evidence) -> Look | Decision:
+        """Whether a first look at held-out data is worth its cost. That look is taken to tell as much as dev has."""
+        stakes = self._stakes(dev, None)
+        is_promising = stakes.belief.mean > stakes.bar
+        is_unsure = stakes.pay_for(1, dev.error, dev.error / math.sqrt(2))
+        if is_promising or is_unsure or (self._dev.drifts and self._price.is_cheap):
+            return self._first_look()
+        return self._refusal_on_dev(dev)
+
+    def _decide_by_expectation(self, dev: Evidence | None, main: Evidence) -> Look | Decision:
+        if self._main.drifts and (look := self._look_against_stalls(dev, main)):
+            return look
+        stakes = self._stakes(dev, main)
+        keep = stakes.belief.mean > stakes.bar
+        repeat_error = math.hypot(main.candidate_error, main.trunk_error)
+        if keep and self._surplus(main) < -PLAINLY_AGAINST * repeat_error:
+            # Dev speaks for it and the deciding split against, so only that split can settle it.
+            keep = False
+            stakes = self._stakes(None, main)
+        if look := self._look_worth_taking(main, stakes):
+            return look
+        if not keep:
+            return self._refusal(main)
+        return self._look_before_merging(main) or self._decision(Outcome.KEEP, main)
+
+    def _stakes(self, dev: Evidence | None, main: Evidence | None) -> _Stakes:
+        leading = main or dev
+        assert leading
+        unit = leading.unit
+        prior = self._prior(dev.unit if dev and not self._dev.drifts else unit)
+        belief = believe(*_pooled(dev, main, unit), prior)
+        bar = self._history.needed(leading.level) / unit + self._idle_cost(leading, prior) * belief.idle
+        return _Stakes(unit, belief, bar, self._price.share * gain_of_an_attempt(prior.spread))
+
+    def _idle_cost(self, evidence: Evidence, prior: Prior) -> float:
+        if not evidence.sd:
+            return IDLE_COST_UNREPEATABLE / max(prior.spread, 1)
+        cheap = IDLE_COST_CHEAP * IDLE_FACTOR_UNDER_DRIFT if self._main.drifts else IDLE_COST_CHEAP
+        return IDLE_COST_DEAR + (cheap - IDLE_COST_DEAR) * self._price.cheapness**2
+
+    def _look_worth_taking(self, main: Evidence, stakes: _Stakes) -> Look | None:
+        """The look that sharpens the estimate most, if it or a few like it are worth their cost."""
+        if not main.sd:
+            return None
+        look = self._sharpest_look(main)
+        if look is None:
+            return None
+        trunk_weight = 1 if self._main.drifts else 1 / TRUNK_REUSE
+        mixes = [(1, 1)] if main.paired else [(1, 0), (0, 1), (1, 1)]
+        for at_candidate, at_trunk in mixes:
+            for batch in BATCHES:
+                error_after = main.error_after(at_candidate * batch, at_trunk * batch)
+                if stakes.pay_for(batch * (at_candidate + at_trunk * trunk_weight), main.error, error_after):
+                    return look
+        return None
+
+    def _sharpest_look(self, main: Evidence) -> Look | None:
+        if main.paired:
+            return self._looks.toward_a_pair() if self._looks.allows_pair() else None
+        # As shares of the variance, which may be too large or too small to square.
+        by_trunk = 1 - (main.error_after(0, 1) / main.error) ** 2
+        by_candidate = 1 - (main.error_after(1, 0) / main.error) ** 2
+        if by_trunk * TRUNK_REUSE > by_candidate and self._looks.allows("trunk"):
+            return self._looks.at("trunk")
+        return self._looks.at("candidate") if self._looks.allows("candidate") else None
+
+    def _look_against_stalls(self, dev: Evidence | None, main: Evidence) -> Look | None:
+        """A pair is finished once begun, and no decision rests on one timing, which may have stalled."""
+        trunk, candidate = self._main.scores_in(self._sitting)
+        if len(trunk) != len(candidate):
+            return self._looks.toward_a_pair() if self._price.looks_left >= 1 else None
+        wanted = 2
+        if not (dev and abs(dev.gain - main.gain) < max(BORNE_OUT * main.error, abs(main.gain) / 2)):
+            wanted += 1
+        if not self._price.is_cheap:
+            wanted -= 1
+        if len(candidate) < wanted and self._looks.allows_pair():
+            return self._looks.toward_a_pair()
+        return None
+
+    def _look_before_merging(self, main: Evidence) -> Look | None:
+        """Precautions that seldom change a decision, and so are for cheap looks only."""
+        if not (self._price.is_cheap and main.sd):
+            return None
+        # A few repeats may show far too little noise, by chance. An obvious gain need not wait for more.
+        known = self._main.single.df
+        is_obvious = main.gain > Spread(main.error, max(known, 1)).margin(UNKNOWN_NOISE_TAIL)
+        if known < KNOWN_NOISE and not is_obvious and (look := self._sharpest_look(main)):
+            return look
+        # The machine may have changed since the trunk's last score.
+        if self._main.is_trunk_stale() and self._looks.allows("trunk"):
+            return self._looks.at("trunk")
+        return None
+
+    def _recheck_trunk(self, dev: Evidence | None) -> Look | None:
+        """Notice a machine that has changed its speed, where the metric's name gives no warning of that."""
+        if not self._price.is_cheap or self._price.looks_left < 1 or self._main.drifts:
+            return None
+        # One odd score is a glitch, or the first of many. The next tells which.
+        for weigher in (self._dev, self._main):
+            merits = [self._history.merit(each.score) for each in weigher.trunk_scores]
+            if is_startling(merits, weigher.single) and not is_startling(merits[:-1], weigher.single):
+                return Look("trunk", weigher.split)
+        if dev and dev.sd and abs(dev.gain) > LARGE * dev.sd and self._dev.is_trunk_stale():
+            return Look("trunk", "dev")
+        return None
+
+    def _first_look(self) -> Look | Decision:
+        return self._looks.first() if self._price.looks_left >= 1 else Decision(Outcome.UNAFFORDABLE)
+
+    def _prior(self, unit: float) -> Prior:
+        if not unit:
+            return learn_prior([])
+        if self._recent_gains is None:
+            self._recent_gains = self._measured_gains()
+        return learn_prior([gain / unit for gain in self._recent_gains])
+
+    def _measured_gains(self) -> list[float]:
+        """What the latest other changes gained at first sight: on dev or, under drift, in their first pairs."""
+        history = self._history
+        gains = []
+        for code, step in islice(reversed(history.steps.items()), STEPS_REMEMBERED):
+            if code == self._main.candidate:
+                continue
+            if self._main.drifts:
+                gaps = gaps_by_seed(history, history.of(step.parent, self._split), history.of(code, self._split)[:3])
+                # The smallest is the least likely to hold a stall.
+                gains += sorted(gaps, key=abs)[:1]
+                continue
+            after = history.of(code, "dev")
+            before = [history.merit(each.score) for each in history.of(step.parent, "dev")[-SCORES_REMEMBERED:]]
+            if after and before:
+                gains.append(history.merit(after[0].score) - mean(before))
+        return gains
+
+    def _surplus(self, evidence: Evidence) -> float:
+        """By how much the gain passes `min_gain`; 0 if by no more than rounding error."""
+        return difference(evidence.level + evidence.gain, evidence.level + self._history.needed(evidence.level))
+
+    def _refusal(self, main: Evidence) -> Decision:
+        if self._split == "dev" and main.looks == 1 and not main.paired:
+            return self._refusal_on_dev(main)
+        return self._decision(Outcome.NOT_CONFIRMED, main)
+
+    def _refusal_on_dev(self, dev: Evidence) -> Decision:
+        is_small = dev.gain > 0 and self._surplus(dev) <= 0
+        outcome = Outcome.UNDER_MIN_GAIN if is_small else Outcome.NO_BETTER_ON_DEV
+        return Decision(outcome, self._history.in_metric(dev.gain, dev.level))
+
+    def _decision(self, outcome: Outcome, main: Evidence) -> Decision:
+        def in_metric(gain: float) -> float:
+            return self._history.in_metric(gain, main.level)
+
+        looks = len(self._main.candidate_scores)
+        if not main.error:
+            return Decision(outcome, in_metric(main.gain), looks=looks)
+        degrees = max(self._main.single.df, 1) if main.sd else math.inf
+        margin = Spread(main.error, min(degrees, HUGE)).margin(TAIL)
+        return Decision(
+            outcome, in_metric(main.gain), in_metric(main.gain - margin), in_metric(main.gain + margin), looks
         )
-        self._given_up = self._given_up and not self._cancels()
-        proved = surplus > error.margin(self._tail(paired, error)) and not self._given_up
-        if proved and confirmed and repeats >= min(2 if obvious else 3, self._cap):
-            return self._verdict(True, found.gain, error, "")
-        if repeats >= self._cap:
-            return self._verdict(False, found.gain, error, "the repeats ran out before it was proved")
-        if self._given_up or (error.df and self._hopeless(found)):
-            # Until two pairs have been seen, the noise may be the seed's alone, and cancel.
-            if not (self._noise.paired.df or pairs > 1):
-                self._given_up = True
-                return True
-            return self._verdict(False, found.gain, error, "chance could explain it")
-        behind = len(self._noise.history) + pairs <= repeats
-        return paired or (behind and not obvious) or (surplus > PROMISING * error.sd and not confirmed)
-
-    def _tail(self, paired: bool, error: Spread) -> float:
-        if self._cap <= FEW:
-            return TAIL
-        helped = not paired and self._noise.single.df > FEW and error.df > len(self._scores.candidate)
-        return MERGE_TAIL if helped else STRICT_TAIL
-
-    def _hopeless(self, found: _Evidence) -> bool:
-        surplus, error = self._surplus(found.gain), found.error.sd
-        if not error:
-            return surplus <= 0
-        hope = max(self._worthwhile * found.unit, 3 * found.lasting) / error
-        return hope * (hope / 2 - surplus / error) > GIVE_UP
-
-    def _pairs_only(self) -> bool:
-        """Whether the trunk's earlier scores are left out: pairs are sharper, or the trunk has moved."""
-        noise, scores = self._noise, self._scores
-        if not scores.gaps:
-            return False
-        if noise.wants_pairs or scores.items or not noise.history or self._cancels():
-            return True
-        shift = abs(mean(scores.trunk) - mean(noise.history))
-        return shift > MOVED * noise.single.sd * math.sqrt(1 / len(scores.trunk) + 1 / len(noise.history))
-
-    def _cancels(self) -> bool:
-        """Whether this trial's own pairs show that the two sides share nearly all their noise."""
-        return self._noise.single.exceeds(self._scores.scatter(), CANCELS)
-
-    def _weigh(self, paired: bool) -> _Evidence:
-        noise, scores = self._noise, self._scores
-        trunk = noise.history + scores.trunk
-        single, fresh = noise.single, spread(scores.trunk)
-        thin = single.df < min(FEW, len(trunk) - 1)
-        if thin or not (single.sd or steady(trunk)):
-            single, fresh = spread(trunk), Spread()
-        if paired:
-            expected = noise.paired if noise.shared else single.times(math.sqrt(2))
-            own = scores.scatter()
-            scatter = own if self._cancels() else _wider(own, expected) or pool([expected, own])
-            gain, unit = mean(scores.gaps), scatter.sd / math.sqrt(2)
-            error = scatter.times(len(scores.gaps) ** -0.5)
-        else:
-            own = spread(scores.candidate)
-            usual = pool([single, fresh, own])
-            gain, unit = mean(scores.candidate) - mean(trunk), usual.sd
-            if wide := _wider(own, single):
-                unit = wide.sd
-                error = add(wide.times(len(scores.candidate) ** -0.5), single.times(len(trunk) ** -0.5))
-            else:
-                error = usual.times(math.sqrt(1 / len(scores.candidate) + 1 / len(trunk)))
-        if not error.df:  # nothing was ever measured twice, so the whole gain could be noise
-            return _Evidence(gain, Spread(abs(gain), 0), unit)
-        if not scores.items:
-            return _Evidence(gain, error, unit)
-        error, lasting = scores.items.errors(gain, error, by_ratio=True)
-        return _Evidence(gain, error, unit, lasting)
-
-    def _trunk(self) -> float:
-        return mean(self._scores.trunk or self._noise.history)
-
-    def _surplus(self, gain: float) -> float:
-        return self._goal.surplus(gain, self._trunk())
-
-    def _verdict(self, merge: bool, gain: float, error: Spread, doubt: str) -> Verdict:
-        estimate = self._scores.estimate(gain, error)
-        if merge:
-            note = f"better by {gain:.4g}"
-        elif gain <= 0:
-            note = f"worse by {-gain:.4g}" if estimate.high < 0 else "no better than the trunk"
-        elif self._surplus(gain) <= 0:
-            note = f"better by {gain:.4g}, which does not pass min_gain"
-        else:
-            note = f"better by {gain:.4g}, but {doubt}"
-        if error.sd:
-            note += f" (95% interval of the gain: {estimate.low:.4g} to {estimate.high:.4g})"
-        return Verdict(merge, estimate, note)
 
 
-def _wider(own: Spread, expected: Spread) -> Spread | None:
-    """The trial's own spread, if the record can't explain it. A near miss keeps some trust in the record."""
-    if own.exceeds(expected, 0.0005):
-        return own
-    return Spread(own.sd, own.df + min(expected.df, 2)) if own.exceeds(expected, 0.05) else None
+def _pooled(dev: Evidence | None, main: Evidence | None, unit: float) -> tuple[float, float]:
+    """The splits' estimates, weighted by their precision, and the variance of that. In units of noise."""
+
+    def scaled(value: float) -> float:
+        return max(-HUGE, min(value / unit, HUGE))
+
+    parts = []
+    if main:
+        parts.append((scaled(main.gain), max(scaled(main.error), 1 / HUGE) ** 2))
+    if dev:
+        gain = scaled(dev.gain)
+        variance = scaled(dev.error or (main.error if main else unit)) ** 2 + DEV_FIT**2
+        is_overfitted = bool(main) and gain - parts[0][0] > OVERFITTED * math.sqrt(variance + parts[0][1])
+        if not is_overfitted:
+            parts.append((gain, variance))
+    precision = sum(1 / variance for _, variance in parts)
+    return sum(gain / variance for gain, variance in parts) / precision, 1 / precision

@@ -3,15 +3,16 @@
 import asyncio
 import json
 import logging
+import math
 import os
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import replace
 from hashlib import sha256
 from statistics import mean
 
 from sapwood.commands.scratch import scratch_pool
 from sapwood.engine.diagnosis import BaselineFailedError
-from sapwood.engine.scorer import TIMING
+from sapwood.engine.gate_goal import goal_of, is_timed
 from sapwood.errors import UsageError
 from sapwood.execution.evaluation.evaluator import Evaluator
 from sapwood.execution.evaluation.reading import Reading
@@ -19,7 +20,8 @@ from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import check_patterns, commit_checkout, lay_out
 from sapwood.execution.workspace.pool import Pool
 from sapwood.search.budget import Spend
-from sapwood.search.gate.rule import Estimate, Gate, Sample
+from sapwood.search.gate.claim import Claim, pairs_for
+from sapwood.search.gate.gate import Gate
 from sapwood.store.documents import Json
 from sapwood.store.runs import Runs
 from sapwood.task.files import is_junk
@@ -118,7 +120,8 @@ class _AdmissionCheck:
         self._pass_fail = pass_fail
         self._report_split = task.evaluate.report_split
         self._evaluator = Evaluator(pool, baseline)
-        self._gate = Gate(maximize=task.maximize)
+        self._gate = Gate(goal_of(task), lambda commit, split, seed: self._items[commit, seed])
+        self._items: dict[tuple[str, int], dict[str, float] | None] = {}
         self._spent = Spend()
         # By commit and split.
         self._readings: defaultdict[tuple[str, str], list[Reading]] = defaultdict(list)
@@ -133,25 +136,28 @@ class _AdmissionCheck:
             if split != self._report_split:
                 await self._sample(self._reference, split, 0)
 
-    async def measure_gain(self) -> Estimate:
+    async def measure_gain(self) -> Claim:
         """As a run measures its own gain at the end, with the reference in the winner's place."""
-        looks = self._gate.final(self._report_split, self._baseline, self._reference)
-        try:
-            look = next(looks)
-            while True:
-                commit = self._baseline if look.side == "trunk" else self._reference
-                seed = look.repeat + 1
-                sample = await self._sample(commit, self._report_split, seed)
-                self._gate.observe(self._report_split, commit, seed, sample)
-                look = looks.send(sample)
-        except StopIteration as finished:
-            gain: Estimate = finished.value
-            return gain
+        gate = self._gate
+        seeds: list[tuple[int, int]] = []
+        while len(seeds) < pairs_for(gate.history, gate.has_varied, math.inf):
+            seed = len(seeds) + 1
+            # The order alternates, so that drift cancels.
+            order = (self._reference, self._baseline) if seed % 2 else (self._baseline, self._reference)
+            for commit in order:
+                reading = await self._sample(commit, self._report_split, seed)
+                self._items[commit, seed] = reading.items
+                gate.observe(self._report_split, commit, seed, reading.score or 0.0)
+            seeds.append((seed, seed))
+        claim = gate.claim(self._report_split, self._baseline, self._reference, seeds)
+        # An evaluator that never varies gives no interval, and its one figure must do.
+        return claim if claim.low is not None else replace(claim, low=claim.value, high=claim.value)
 
-    def require_headroom(self, gain: Estimate) -> None:
+    def require_headroom(self, gain: Claim) -> None:
         """The whole of the gain's interval must lie above the task's least worthwhile gain."""
         baseline_score = self._mean_score(self._baseline)
         needed = _gain_needed(self._task.gate.min_gain, baseline_score)
+        assert gain.low is not None and gain.high is not None
         if gain.low <= needed:
             verdict = "The reference is worse than the baseline" if gain.high < 0 else "No headroom beyond the noise"
             feedback = clip(self._readings[self._reference, "dev"][0].feedback, FEEDBACK_CHARACTERS)
@@ -166,23 +172,20 @@ class _AdmissionCheck:
                 raise UsageError(message)
             raise BrokenReferenceError(message)
 
-    def admission(self, gain: Estimate) -> Json:
-        noise = self._gate.noise(self._report_split) or 0.0
-        timed = self._task.evaluate.timed
-        if timed is None:
-            timed = bool(noise or TIMING.search(self._task.metric))
+    def admission(self, gain: Claim) -> Json:
+        noise = self._gate.seen_noise(self._report_split, self._baseline).sd
         return {
             "split": self._report_split,
             "baseline": self._mean_score(self._baseline),
             "reference": self._mean_score(self._reference),
-            "gain": asdict(gain),
+            "gain": {"value": gain.value, "low": gain.low, "high": gain.high, "repeats": gain.repeats},
             "notes": self._notes(),
             "noise": noise,
-            "timed": timed,
+            "timed": is_timed(self._task, varies=bool(noise)),
             "tokens": self._spent.tokens,
         }
 
-    async def _sample(self, commit: str, split: str, seed: int) -> Sample:
+    async def _sample(self, commit: str, split: str, seed: int) -> Reading:
         of_baseline = self._readings[self._baseline, split]
         baseline_behaviour = of_baseline[0].behaviour if of_baseline else None
         reading = await self._evaluator.measure(commit, split, seed, baseline_behaviour, self._spent.add)
@@ -191,7 +194,7 @@ class _AdmissionCheck:
         elif reading.failure:
             raise BaselineFailedError(reading, self._pool.settings)
         self._readings[commit, split].append(reading)
-        return Sample(reading.score or 0.0, reading.items)
+        return reading
 
     def _check_reference(self, reading: Reading, split: str) -> None:
         if reading.failure:
