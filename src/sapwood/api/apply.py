@@ -48,6 +48,7 @@ def apply(run: str | None = None, *, repo: Place = ".", force: bool = False) -> 
         "objection": objection,
         "run": state.id,
         "merged": len(state.merged),
+        "gain": summary["gain"],
         "files": plan.files,
         "moved": combination.moved,
         "check": combination.check,

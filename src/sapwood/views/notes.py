@@ -37,7 +37,7 @@ def objection(state: RunState) -> str | None:
     split = state.result.split
     if state.result.gain is None:
         return f"DO NOT APPLY: the result failed on the {split} split when measured afresh, and the baseline did not."
-    if state.result.gain["value"] < 0:
+    if state.result.gain["verdict"] == "worse":
         return f"DO NOT APPLY: the result was worse than the baseline on the {split} split when measured afresh."
     return None
 

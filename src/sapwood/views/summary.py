@@ -12,6 +12,8 @@ from sapwood.store.state import RunState
 from sapwood.views.notes import held_out_trials, notes_on, objection, reported_split
 
 DECIMALS = 3
+# The gain of a result that failed when measured afresh.
+FAILED_GAIN = {"value": None, "low": None, "high": None, "repeats": 0, "verdict": "worse"}
 
 
 def summary(run: StoredRun) -> Json:
@@ -148,9 +150,9 @@ def _median_scores(run: StoredRun, git_tree: str) -> Json:
 
 def _gain(state: RunState) -> Json | None:
     result = state.result
-    if state.state != "finished" or not result or not result.gain:
+    if state.state != "finished" or not result:
         return None
-    return {**result.gain, "split": result.split}
+    return {**(result.gain or FAILED_GAIN), "split": result.split}
 
 
 def _consulted(run: StoredRun) -> Json:

@@ -26,7 +26,12 @@ def only(fields: Iterable[str], document: Json) -> Json:
 
 
 def listed_run(run: Json) -> Json:
-    return only(("run", "state"), run) | {"verdict": _verdict(run), "best": _best(run), "spent": _spent(run)}
+    return only(("run", "state"), run) | {
+        "verdict": _verdict(run),
+        "gain": _gain(run),
+        "best": _best(run),
+        "spent": _spent(run),
+    }
 
 
 def run_status(stored: StoredRun) -> Json:
@@ -38,6 +43,7 @@ def run_status(stored: StoredRun) -> Json:
         "baseline": only(("dev",), run["baseline"]),
         "best": _best(run),
         "verdict": _verdict(run),
+        "gain": _gain(run),
         "notes": [note.screened for note in notes_on(stored)],
         "spent": _spent(run),
         "nodes": [only(NODE_FIELDS, node) for node in shown],
@@ -53,7 +59,7 @@ def applied(receipt: Json, stored: StoredRun) -> Json:
     """The receipt has the run's notes, and some of its own, which quote no command."""
     screened = {note.in_full: note.screened for note in notes_on(stored)}
     notes = [screened.get(note, note) for note in receipt["notes"]]
-    return only(("run", "merged", "files", "moved", "check"), receipt) | {"notes": notes}
+    return only(("run", "merged", "files", "moved", "check"), receipt) | {"gain": _gain(receipt), "notes": notes}
 
 
 def _verdict(run: Json) -> str | None:
@@ -61,8 +67,15 @@ def _verdict(run: Json) -> str | None:
         return "worse"
     if run["state"] != "finished":
         return None
-    is_confirmed = run["gain"] and (run["gain"]["low"] or 0) > 0
+    is_confirmed = run["gain"] and run["gain"]["verdict"] == "proved"
     return "gain confirmed" if is_confirmed else "no gain confirmed"
+
+
+def _gain(document: Json) -> Json | None:
+    """Its figures are held out."""
+    if not document["gain"]:
+        return None
+    return only(("verdict",), document["gain"])
 
 
 def _best(run: Json) -> Json:
@@ -70,4 +83,4 @@ def _best(run: Json) -> Json:
 
 
 def _spent(run: Json) -> Json:
-    return only(("attempts", "tokens", "usd", "seconds"), run["spent"])
+    return only(("attempts", "tokens", "usd", "evaluations", "seconds"), run["spent"])

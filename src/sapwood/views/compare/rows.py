@@ -20,7 +20,7 @@ MEASURES = (*PAIRED, "score", *TRAITS)
 
 
 def unstarted(task: str, arm: str, settings: Task) -> Json:
-    unknown = dict.fromkeys(("run", "error", *MEASURES))
+    unknown = dict.fromkeys(("run", "error", "verdict", *MEASURES))
     return unknown | {"task": task, "arm": arm, "seed": settings.search.seed, "state": "pending", "curve": []}
 
 
@@ -40,6 +40,7 @@ def outcome(run: StoredRun) -> Json:
         "split": result.split if result else None,
         "warning": _warning(result),
         "gain": _gain(facts["gain"], result),
+        "verdict": facts["gain"]["verdict"] if facts["gain"] else None,
         "score": result.best if result else None,
         "planning_share": planning_tokens / spent["tokens"] if spent["tokens"] else None,
         **asdict(rates(run)),
@@ -54,7 +55,7 @@ def _warning(result: Measured | None) -> str | None:
 
 
 def _gain(estimate: Json | None, result: Measured | None) -> float | None:
-    if estimate:
+    if estimate and estimate["value"] is not None:
         value: float = estimate["value"]
         return value
     if result:

@@ -3,7 +3,7 @@
 A run is one observation, so every interval is over seeds. None is adjusted for the number of arms or measures.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
@@ -11,6 +11,7 @@ from sapwood.search.gate import stats
 from sapwood.store.documents import Json
 from sapwood.text import count, one_line
 from sapwood.views.compare.rows import COSTS, MEASURES, PAIRED, title
+from sapwood.views.terminal.phrases import EXACT
 
 # The chance left in each tail of a 95% interval.
 TAIL = 0.025
@@ -107,6 +108,7 @@ def _arm_report(name: str, runs: list[Json], resource: str) -> Json:
     arm: Json = {"arm": name, "seeds": len(runs)}
     for measure in MEASURES:
         arm[measure] = interval([run[measure] for run in runs if run[measure] is not None])
+    arm["verdicts"] = dict(Counter(run["verdict"] for run in runs if run["verdict"]))
     arm["curve"] = _mean_curve(runs, resource)
     return arm
 
@@ -150,6 +152,8 @@ def _notes(rows: list[Json]) -> Iterator[str]:
         yield "NOT SEALED: runs had no sandbox, so agents could read hidden files and secrets."
     if any(row.get("split") == "test" for row in rows):
         yield "The test split also chose the winners, so gains on it may be somewhat high. Set evaluate.final."
+    if any(row["verdict"] == "exact" for row in rows):
+        yield f"Where a run's gain is exact, {EXACT}."
     for row in rows:
         if row["error"]:
             yield f"{title(row)} failed: {one_line(row['error'], NOTE_CHARACTERS)}"

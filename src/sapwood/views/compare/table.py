@@ -34,11 +34,11 @@ def _heading(task: Json) -> str:
 def _cells(task: Json) -> list[list[str]]:
     """The headings, a row for each arm, and then one for each difference from the first arm."""
     measures = [measure for measure in PAIRED if _is_shown(measure, task["arms"])]
-    rows = [["arm", "seeds", *measures, *TRAITS.values()]]
+    rows = [["arm", "seeds", *measures, *TRAITS.values(), "verdicts"]]
     for arm in task["arms"]:
         means = [_mean_and_margin(arm[measure], measure) for measure in measures]
         traits = [_mean(arm[trait], trait) for trait in TRAITS]
-        rows.append([arm["arm"], str(arm["seeds"]), *means, *traits])
+        rows.append([arm["arm"], str(arm["seeds"]), *means, *traits, _verdicts(arm)])
     differences = task["differences"]
     if differences:
         rows.append([])
@@ -47,6 +47,11 @@ def _cells(task: Json) -> list[list[str]]:
         gaps = [_mean_and_margin(difference[measure], measure, signed=True) for measure in measures]
         rows.append([difference["arm"], str(difference["seeds"]), *gaps])
     return rows
+
+
+def _verdicts(arm: Json) -> str:
+    """As in "2 proved, 1 likely"."""
+    return ", ".join(f"{runs} {verdict}" for verdict, runs in arm["verdicts"].items())
 
 
 def _is_shown(measure: str, arms: list[Json]) -> bool:

@@ -13,6 +13,7 @@ MAX_DIFF = 15_000
 MAX_FINDINGS = 6
 MAX_QUOTES = 3
 MAX_ID = 40
+MAX_ANSWER = 500
 VERDICTS = {"better": "better on dev, not merged", "refuted": "no gain on dev", "failed": "failed, so untested"}
 
 # What GitHub makes a link, a mention or an emoji of, unless a word joiner follows it.
@@ -45,7 +46,7 @@ def _result(story: Json) -> list[str]:
     blocks = [f"# {plain(story['goal'], 200)}"]
     if story["objection"]:
         blocks.append(f"**{plain(story['objection'])}**")
-    blocks.append(f"**{plain(story['answer'])}**")
+    blocks.append(f"**{plain(story['answer'], MAX_ANSWER)}**")
     state = phrases.state_and_reason(story)
     blocks.append(f"Spent: {plain(story['cost'])}. Run `{story['run']}`: {state}. Branch `{story['branch']}`.")
     if splits := phrases.measured_splits(story):
@@ -79,12 +80,11 @@ def _changes(steps: list[Json], nodes: dict[str, Json], diff: str) -> list[str]:
 
 
 def _step_row(step: Json, node: Json) -> list[str]:
-    return [
-        _id_and_hypothesis(node),
-        f"{step['value']:+.4g}",
-        f"{step['low']:.4g} to {step['high']:.4g}",
-        f"{step['share']:.0%}",
-    ]
+    interval = "none"
+    # Earlier releases stored an interval of no width.
+    if step["low"] != step["high"]:
+        interval = f"{step['low']:.4g} to {step['high']:.4g}"
+    return [_id_and_hypothesis(node), f"{step['value']:+z.4g}", interval, f"{step['share']:.0%}"]
 
 
 def _folded_diff(diff: str) -> str:

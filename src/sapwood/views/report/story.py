@@ -35,6 +35,7 @@ def story(run: StoredRun) -> Json:
         "why": phrases.STOP_REASONS.get(shared["stop_reason"]),
         "answer": phrases.gain_sentence(shared),
         "short_answer": phrases.gain_under_heading(shared),
+        "claim": phrases.claim(shared["gain"]),
         "cost": phrases.spent(shared["spent"]),
         "activity": phrases.activities(shared),
         "nodes": rows,
@@ -118,14 +119,17 @@ def _listing(rows: list[Json]) -> Json:
 
 
 def _merged_steps(state: RunState) -> list[Json]:
-    """Each merge, with the gate's estimate of its gain on the trunk before it, and its share of their sum."""
+    """Each merge, with the gate's estimate of its gain on the trunk before it, and its share of the gains.
+
+    A step that was kept for its gain on dev may show none at the gate. Its share is then 0.
+    """
     steps: list[Json] = []
     for node in state.merged:
         if evidence := state.attempts[node.id].evidence:
             steps.append({"id": node.id, **evidence["gain"], "split": evidence["split"]})
-    total = sum(step["value"] for step in steps)
+    total = sum(step["value"] for step in steps if step["value"] > 0)
     for step in steps:
-        step["share"] = step["value"] / total
+        step["share"] = step["value"] / total if step["value"] > 0 else 0.0
     return steps
 
 

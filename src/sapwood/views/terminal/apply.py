@@ -10,6 +10,8 @@ def render_applied(receipt: Json) -> str:
     if receipt["files"]:
         lines.append(f"Changed {count(len(receipt['files']), 'file')}, uncommitted. `git diff` shows how.")
         lines += [f"  {path}" for path in receipt["files"]]
+        if claim := phrases.claim(receipt["gain"]):
+            lines.append(claim)
         lines += phrases.other_notes(receipt)
     elif receipt["merged"]:
         lines.append("The change is already in place.")

@@ -8,12 +8,14 @@ STOP_REASONS = {
     "tokens": "its tokens are used",
     "usd": "its dollars are used",
     "time": "its time is used, less a reserve for measuring the gain",
+    "evaluations": "its evaluations are used, less a reserve for measuring the gain",
     "target": "the target is reached",
     "patience": "no recent attempt merged",
     "exhausted": "no idea is left",
     "stopped": "you stopped it",
     "killed": "its process was killed",
 }
+EXACT = "the evaluator never varied and gives no items, so it holds for that seed and data alone"
 MAX_ACTIVITIES = 20
 # A smaller sum is given to two significant digits.
 SHOW_CENTS_FROM = 0.1
@@ -76,32 +78,42 @@ def gain_under_heading(run: Json) -> str:
     return _gain(run)
 
 
-def _best_is_baseline(run: Json) -> bool:
-    return bool(run["best"]["commit"] == run["baseline"]["commit"])
+def claim(gain: Json | None) -> str | None:
+    """What may be said of a gain, without its figures. A loss, or no change, leaves nothing to claim."""
+    if not gain:
+        return None
+    match gain["verdict"]:
+        case "proved":
+            return "The gain is proved: its interval lies above zero."
+        case "likely" if gain["low"] is None:
+            return "The gain is likely, but not proved: one measurement gives no interval."
+        case "likely":
+            return "The gain is likely, but not proved: its interval includes no gain at all."
+        case "exact":
+            return f"The figure is exact, with no interval: {EXACT}."
+    return None
 
 
 def _is_loss(run: Json) -> bool:
-    if not run["gain"] or _best_is_baseline(run):
-        return False
-    return bool(run["gain"]["value"] < 0)
+    """A result that failed is worse too, but by no known amount."""
+    gain = run["gain"]
+    return bool(gain) and gain["verdict"] == "worse" and gain["value"] is not None
 
 
 def _gain(run: Json) -> str:
     gain = run["gain"]
-    if not gain:
+    if not gain or gain["value"] is None:
         return _why_unmeasured(run)
-    if _best_is_baseline(run):
-        if any(each["kind"] == "merge" for each in run["awaiting"]):
-            return "none yet. A change cleared the gate, and waits for approval."
-        return "none. No change cleared the gate."
+    if gain["verdict"] == "none":
+        return _why_unchanged(run)
     if run["direction"] == "maximize":
         change = f"{gain['value']:+.4g} {run['metric']}"
     else:
         change = f"{run['metric']} lower by {gain['value']:.4g}"
-    text = f"{change} on {_where_measured(run)} ({_interval(gain)})."
-    if gain["low"] <= 0:
-        text += " The interval includes no gain at all."
-    return text
+    text = f"{change} on {_where_measured(run)}"
+    if gain["low"] is not None:
+        text += f" ({_interval(gain)})"
+    return f"{text}. {claim(gain)}"
 
 
 def _why_unmeasured(run: Json) -> str:
@@ -112,12 +124,18 @@ def _why_unmeasured(run: Json) -> str:
     return "measured when the run ends."
 
 
+def _why_unchanged(run: Json) -> str:
+    if any(each["kind"] == "merge" for each in run["awaiting"]):
+        return "none yet. A change cleared the gate, and waits for approval."
+    return "none. No change cleared the gate."
+
+
 def _loss(run: Json) -> str:
     gain = run["gain"]
     way = "lower" if run["direction"] == "maximize" else "higher"
     change = f"{run['metric']} {way} by {-gain['value']:.4g}"
     text = f"Loss: {change} on {_where_measured(run)}, a gain of {gain['value']:.4g} ({_interval(gain)})."
-    if gain["high"] >= 0:
+    if gain["high"] is not None and gain["high"] >= 0:
         text += " Noise could explain it."
     return text
 
@@ -129,7 +147,7 @@ def _where_measured(run: Json) -> str:
 
 
 def _interval(gain: Json) -> str:
-    if gain["low"] != gain["high"]:
+    if gain["low"] is not None:
         return f"95% interval {gain['low']:.4g} to {gain['high']:.4g}"
     if gain["repeats"] > 1:
         return "the same in every repeat"

@@ -31,7 +31,7 @@ async function drawPanel() {
       !!(node.parent && detail) && fact("prior", detail.prior.toFixed(2))),
     part("Verdict", reason && h("p", reason)),
     part("Insight", insight && h("p.insight", insight)),
-    part(`The gate, on ${gate?.split}`, gate && h("p.quiet", gate.note), gate?.gain && [trial, interval]),
+    part(`The gate, on ${gate?.split}`, gate && h("p.quiet", gate.note), gate?.gain && [trial, gate.gain.low < gate.gain.high && interval]),
     part("Review", review && h("p", `${review.approved ? "Approved" : "Refused"}. ${review.reason}`)),
     part("Novelty", novelty && findingView(novelty)),
     detail ? [
@@ -47,10 +47,8 @@ async function drawPanel() {
     !!REPORT && !detail?.transcripts && h("p.empty", `To keep this file small, this node's ${detail ? "transcripts are" : "plan, diff and transcripts are"} left out. `, command("ui"), " has them."),
   );
   if (typing) $("panel").querySelector("input")?.focus();
-  if (trial.isConnected) {
-    drawTrial(trial, gate.scores);
-    drawInterval(interval, gate.gain);
-  }
+  if (trial.isConnected) drawTrial(trial, gate.scores);
+  if (interval.isConnected) drawInterval(interval, gate.gain);
   if (rounds.isConnected) drawRounds(rounds, detail.start_dev, detail.rounds);
   $("panel").querySelectorAll("details").forEach((each, at) => (each.open = opened[at] ?? each.open));
   drawPanel.drawn = drawn;

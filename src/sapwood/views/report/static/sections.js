@@ -3,8 +3,8 @@
 
 function drawAnswer() {
   const { gain, steps, held_out, notes, warnings, objection } = view.story;
-  // The final measurement, if a change was merged and the run has ended.
-  const measured = steps.length > 0 ? gain : null;
+  // The final measurement, if a change was merged and could be measured afresh.
+  const measured = steps.length > 0 && gain?.value != null ? gain : null;
   const where = measured && held_out ? `the held-out ${measured.split} split` : "dev, not held out";
   const scores = scoresCompared(measured);
   update("answer",
@@ -37,28 +37,28 @@ function headline(measured, { from, to }) {
   const higherIsBetter = direction === "maximize";
   if (objection) return lossHeadline(gain, metric, higherIsBetter);
   if (!steps.length) return h("p.headline.baseline", state === "finished" ? "No gain" : "No gain yet");
-  const element = measured && measured.low > 0 ? "p.headline.merged" : "p.headline.baseline";
+  const element = measured?.verdict === "proved" ? "p.headline.merged" : "p.headline.baseline";
   if (higherIsBetter) return h(element, signed(measured ? measured.value : to - from), h("small", ` ${metric}`));
   return h(element, number(measured ? measured.value : from - to), h("small", ` lower ${metric}`));
 }
 
 function lossHeadline(gain, metric, higherIsBetter) {
-  if (!gain) return h("p.headline.failed", "Failed");
+  if (gain?.value == null) return h("p.headline.failed", "Failed");
   const way = higherIsBetter ? "lower" : "higher";
   return h("p.headline.failed", "Worse", h("small", ` ${metric} ${way} by ${number(-gain.value)}`));
 }
 
 function certainty(measured, where) {
-  const { steps, state, objection } = view.story;
+  const { steps, state, objection, claim } = view.story;
   if (measured && objection) return `On ${where}. The gain is ${number(measured.value)}. ${intervalText(measured)}.`;
-  if (measured && measured.low <= 0) return `${intervalText(measured)}, which includes no gain at all.`;
-  if (measured) return `${intervalText(measured)}.`;
+  if (measured?.low != null && claim) return `${intervalText(measured)}. ${claim}`;
+  if (measured) return claim;
   if (state !== "finished") return "The gain is measured when the run ends.";
   return steps.length ? "The gain could not be measured afresh." : "No change cleared the gate.";
 }
 
 function intervalText({ low, high, repeats }) {
-  if (low < high) return `95% interval ${number(low)} to ${number(high)}`;
+  if (low != null) return `95% interval ${number(low)} to ${number(high)}`;
   return repeats > 1 ? "The same in every repeat" : "Measured once";
 }
 
@@ -101,7 +101,7 @@ function budgetRow(name, amount, limit) {
 }
 
 function stepRow(step) {
-  const interval = step.low < step.high ? `${number(step.low)} to ${number(step.high)}` : "no spread";
+  const interval = step.low < step.high ? `${number(step.low)} to ${number(step.high)}` : "none";
   const share = [meter(step.share), h("span.share", `${Math.round(step.share * 100)}%`)];
   return [nodeLink(step.id), signed(step.value), interval, share];
 }
