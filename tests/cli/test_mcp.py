@@ -58,21 +58,29 @@ def test_a_client_starts_steers_and_applies_a_run_that_outlives_it(tmp_path):
             checked = await use("doctor")
             assert checked["ok"]
             assert "data/test" not in json.dumps(checked)
-            started = await use("start", attempts=2)
+            started = await use("start", attempts=2, evaluations=50)
             assert (started["state"], started["baseline"]) == ("running", {"dev": 1})
+            assert (started["gain"], started["budget"]["evaluations"]) == (None, 50)
         async with connected(project) as use:
             while not (live := await use("status", wait=0.5))["awaiting"]:
                 assert live["state"] == "running"
             await use("steer", action="guide", text="--force; $(touch injected)")
+            await use("steer", action="budget", evaluations=60)
             await use("steer", action="approve", node=live["awaiting"][0]["node"])
             ended = await use("status", wait=120)
-            assert (ended["state"], ended["best"]["dev"], ended["verdict"]) == ("finished", 5, "gain confirmed")
+            assert (ended["state"], ended["best"]["dev"], ended["verdict"]) == ("finished", 5, "no gain confirmed")
+            assert (ended["gain"], ended["budget"]["evaluations"]) == ({"verdict": "exact"}, 60)
+            assert 0 < ended["spent"]["evaluations"] <= 60
             shown = [await use("show", node=node["id"]) for node in ended["nodes"]]
             assert "+VALUE = 5" in shown[1]["diff"]
             assert [run["run"] for run in (await use("runs"))["runs"]] == [started["run"]]
-            assert (await use("apply"))["files"] == ["solution.py"]
-            await use("resume", attempts=3)
-            assert (await use("status", wait=120))["stop_reason"] == "exhausted"
+            applied = await use("apply")
+            assert (applied["files"], applied["gain"]) == (["solution.py"], {"verdict": "exact"})
+            assert "it is merged" in await use("steer", action="retry", node="1", fails=True)
+            await use("steer", action="retry", node="2")
+            await use("resume", attempts=3, evaluations=70)
+            resumed = await use("status", wait=120)
+            assert (resumed["stop_reason"], resumed["budget"]["evaluations"]) == ("exhausted", 70)
             return ended["nodes"][2]["id"]
 
     spilled = asyncio.run(drive())
@@ -181,6 +189,7 @@ def test_a_result_that_did_worse_is_refused_without_its_figure(tmp_path):
         async with connected(project) as use:
             found, refusal = await use("status"), await use("apply", fails=True)
             assert (found["verdict"], next(iter(found))) == ("worse", "objection")
+            assert found["gain"] == {"verdict": "worse"}
             assert "DO NOT APPLY" in refusal
             forced = await use("apply", force=True)
             assert forced["files"] == ["solution.py"]

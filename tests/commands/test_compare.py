@@ -18,6 +18,7 @@ from sapwood.views.compare import table as comparison
 from sapwood.views.compare.rows import MEASURES
 from testbed.project import Project, set_value, toml
 from testbed.server import Reply, Researcher, Server, error
+from tests.commands.support import bad_on_final
 
 
 def words(svg):
@@ -59,10 +60,11 @@ def test_models_are_compared_and_the_users_own_run_stays_the_latest(tmp_path):
     assert (weak["gain"], strong["gain"]["mean"]) == ({"mean": 20, "low": 20, "high": 20}, 40)
     assert [strong[key]["mean"] for key in ("attempts", "gaining", "mean_gain")] == [1, 1, 40]
     assert task["differences"][0]["gain"]["mean"] == 20
+    assert (weak["verdicts"], found["runs"][0]["verdict"]) == ({"exact": 2}, "exact")
     assert 0 < server.tokens - found["spent"]["tokens"] < 200  # The greetings belong to no run.
     assert (task["resource"], strong["curve"][0], strong["curve"][-1][1]) == ("tokens", [0, 1], 41)
     assert "<b>strong (2 seeds)" in words(Path(found["plot"]).read_text())
-    for text in ("held-out test split", "minus weak:", "+20 ± 0", "have changed"):
+    for text in ("held-out test split", "minus weak:", "+20 ± 0", "have changed", "2 exact", "seed and data alone"):
         assert text in table
 
     first = found["runs"][0]
@@ -117,6 +119,15 @@ def test_a_task_that_keeps_its_own_skill_can_be_compared_again(tmp_path):
     assert project.json(*flags)["runs"] == project.json(*flags)["runs"]
 
 
+def test_evaluations_limit_each_run_and_a_winner_that_fails_counts_as_nothing(tmp_path):
+    project = bad_on_final(tmp_path, "1 / 0")
+    found = project.json("compare", "--policy", "linear", "--seeds", "1", "--evaluations", "12")
+    (run,) = found["runs"]
+    assert (run["gain"], run["verdict"], run["budget"]["evaluations"]) == (0, "worse", 12)
+    assert run["evaluations"] <= 12
+    assert "Budget of a run: evaluations 12." in comparison.table(found)
+
+
 def test_a_failed_run_does_not_lose_the_rest(tmp_path):
     project = Project(tmp_path, ideas=[set_value(5)])
     policy = tmp_path / "mine.py"
@@ -168,6 +179,7 @@ def test_ablations_add_arms_and_a_providers_key_stays_off_other_servers():
 
 def finished(arm, seed, gain, start=0.5):
     facts = {"task": "a&b", "metric": "</text>\x1b", "direction": "maximize", "split": "dev", "error": None}
+    facts["verdict"] = "proved"
     facts["budget"] = {"attempts": 2, "tokens": None, "usd": None, "time": None}
     curve = [{"attempts": 0, "best": start}, {"attempts": 1 + seed % 2, "best": start + gain}]
     own = {"arm": arm, "seed": seed, "state": "finished", "gain": gain, "attempts": 2, "curve": curve}

@@ -123,6 +123,23 @@ def test_a_measured_warning_is_split_from_the_failure_that_it_quotes(tmp_path, o
         assert run.state.result.failure == Failure(quoted, command=command)
 
 
+@pytest.mark.parametrize(
+    ("stored", "verdict", "bounds"),
+    [
+        ((1.0, 0.5, 1.5, 3), "proved", (0.5, 1.5)),
+        ((1.0, -0.5, 2.5, 3), "likely", (-0.5, 2.5)),
+        ((1.0, 1.0, 1.0, 2), "exact", (None, None)),
+        ((0.0, 0.0, 0.0, 0), "none", (0.0, 0.0)),
+        ((-1.0, -2.5, 0.5, 3), "worse", (-2.5, 0.5)),
+        ((-1.0, -1.0, -1.0, 2), "worse", (None, None)),
+    ],
+)
+def test_a_gain_gets_a_verdict_and_loses_an_interval_of_no_width(tmp_path, stored, verdict, bounds):
+    gain = dict(zip(("value", "low", "high", "repeats"), stored, strict=True))
+    with stored_run(tmp_path, measured(None, gain=gain)) as run:
+        assert run.state.result.gain == gain | {"verdict": verdict, "low": bounds[0], "high": bounds[1]}
+
+
 def test_a_measurement_without_a_warning_has_no_failure(tmp_path):
     with stored_run(tmp_path, measured(None)) as run:
         assert (run.state.result.warning, run.state.result.failure) == (None, None)
@@ -195,6 +212,6 @@ def test_the_events_that_need_no_upgrade_open_as_they_are(tmp_path):
         state = run.state
     assert (state.state, state.trunk, state.trunk_git_tree, state.branch) == ("finished", "c2", "t2", "sapwood-next")
     assert (state.tree["1"].insight, state.tree["1.1"].status) == ("It pays.", "pruned")
-    assert (state.result.gain, state.ledger.limits.attempts) == (gain, 9)
+    assert (state.result.gain, state.ledger.limits.attempts) == (gain | {"verdict": "proved"}, 9)
     assert state.attempts["1"].causes == ()
     assert state.steering.allows_merge("1", "t2")

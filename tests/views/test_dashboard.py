@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from testbed.project import SECRET, Project, set_value, wait_for
+from testbed.project import SECRET, Project, Switch, set_value, wait_for, write_solution
 from tests.commands.support import bad_on_final
 from tests.views.samples import MARKUP
 
@@ -27,6 +27,7 @@ def test_the_page_leads_with_the_answer_and_opens_any_node(finished, dashboard, 
     page.goto(dashboard(finished))
     expect(page.locator(".headline")).to_have_text("+8 score")
     expect(page.locator("#answer")).to_contain_text("Gain on the held-out test split")
+    expect(page.locator(".sure")).to_contain_text("holds for that seed and data alone")
     assert page.locator(".notes li").all_inner_texts() == finished.json("status")["notes"]
     assert page.locator(".share").all_inner_texts() == ["25%", "75%"]
     assert page.locator("#outlook .bars").inner_text().split() == [
@@ -53,6 +54,7 @@ def test_the_page_leads_with_the_answer_and_opens_any_node(finished, dashboard, 
     expect(panel.locator(".removed code")).to_have_text("VALUE = 1")
     expect(panel.locator(".added .number")).to_have_text("3")
     assert set(panel.locator(".trial .dot.better title").all_text_contents()) == {"1,003.13"}
+    expect(panel.locator(".plot.gain")).to_have_count(0)
     expect(panel.locator(".rounds .dot")).to_have_count(2)
     expect(panel).to_contain_text("1,000 tokens")
     panel.locator(".transcript summary").first.click()
@@ -133,6 +135,32 @@ def test_a_live_run_updates_is_steered_and_is_seen_to_die(tmp_path, started, das
     expect(page.locator("#steering")).to_be_hidden()
     started(project, "resume")
     expect(page.locator("#run .badge")).to_have_text("running")
+
+
+def test_a_trial_is_followed_a_node_is_retried_and_evaluations_are_limited(tmp_path, started, dashboard, page):
+    switch = Switch(tmp_path)
+    # On test it waits for the switch, and then loses.
+    code = f"""import os, sys
+VALUE = 4
+if sys.argv[1] == 'test':
+    os.system("{switch.wait()}")
+    VALUE = 0"""
+    project = Project(tmp_path, ideas=[write_solution(code), switch.wait("end")], sandbox=switch.sandbox)
+    live(project, started, "--evaluations", 50)
+    page.goto(dashboard(project))
+    expect(page.locator("#now")).to_contain_text(re.compile(r"at the gate, [1-9] evaluations? so far"))
+    expect(page.locator(".budget")).to_contain_text("of 50 evaluations")
+    page.locator("#budget select").select_option("evaluations")
+    page.locator("#budget input").fill("60")
+    page.keyboard.press("Enter")
+    expect(page.locator(".budget")).to_contain_text("of 60 evaluations")
+    retry = page.locator("#panel").get_by_role("button", name="Measure again")
+    card(page, 1).click()
+    expect(page.locator("#panel h2")).to_have_text("Node 1")
+    expect(retry).to_have_count(0)
+    switch.set()
+    retry.click()
+    expect(page.locator("#acts")).to_contain_text("retry 1")
 
 
 def test_an_empty_run_and_a_failed_one(tmp_path, dashboard, page):

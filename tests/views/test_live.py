@@ -10,7 +10,7 @@ def test_a_terminal_gets_the_live_view_and_then_the_summary(tmp_path):
     program = shutil.which("tmux")
     assert program, "This test needs tmux on PATH: apt-get install tmux"
     ideas = [set_value(4), "sleep 600"]
-    project = Project(tmp_path, ideas=ideas)
+    project = Project(tmp_path, ideas=ideas, budget={"evaluations": 77})
     project.set_ideas(ideas, execute={"insight": "[red]Kept[/red] :smile: \x1b[2Jas typed"})
 
     def tmux(*arguments):
@@ -24,7 +24,7 @@ def test_a_terminal_gets_the_live_view_and_then_the_summary(tmp_path):
     tmux("new-session", "-d", "-x", "100", "-y", "40", "-c", project.root, run)
     try:
         screen = screen_with("2: round 1")
-        for text in ("score 4  on dev, from 1 (+300.0%) in 1 merge", "2 of 4", " left ", "1 merged, dev 4"):
+        for text in ("score 4  on dev, from 1 (+300.0%) in 1 merge", "2 of 4", " of 77", " left ", "1 merged, dev 4"):
             assert text in screen
         assert "[red]Kept[/red] :smile: \ufffd[2Jas typed" in screen
         tmux("send-keys", "C-c")

@@ -48,8 +48,11 @@ def test_the_page_works_offline_and_markup_stays_text(finished, tmp_path, page):
 def test_markdown_leads_with_the_answer_and_markup_stays_text(finished, tmp_path):
     finished.cli("report", "-o", tmp_path / "report.md")
     text = (tmp_path / "report.md").read_text()
-    assert text.split("\n\n")[1] == "**Gain: +8 score on the held-out test split (the same in every repeat).**"
-    assert "| `5` Idea 5 | +6 | 6 to 6 | 75% |" in text
+    assert text.split("\n\n")[1] == (
+        "**Gain: +8 score on the held-out test split. The figure is exact, with no interval: the evaluator never "
+        "varied and gives no items, so it holds for that seed and data alone.**"
+    )
+    assert "| `5` Idea 5 | +6 | none | 75% |" in text
     assert "Ideas: 6 → Tried: 5 → Better on dev: 3 → Merged: 2" in text
     assert all(note in text for note in finished.json("status")["notes"])
     blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(text)

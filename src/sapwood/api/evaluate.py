@@ -49,7 +49,9 @@ def _commit_to_score(repository: Repository, repo: Place, run: str | None, ref: 
 
 def _commit_of_node(repo: Place, run: str | None, node: str | None) -> str:
     with opened(repo, run) as stored:
-        commit = views.find_node(stored, node or "best").commit
+        if not node or node == "best":
+            return stored.state.trunk
+        commit = views.find_node(stored, node).commit
     if not commit:
         raise UsageError(f"Node {node} has no commit to score.")
     return commit

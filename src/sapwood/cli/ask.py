@@ -18,7 +18,7 @@ MAX_QUOTE_CHARACTERS = 2000
 @click.option("--source", "sources", multiple=True, help="A folder, a file, arxiv, mcp:COMMAND or mcp:URL. Repeatable.")
 @model_flags
 @click.option("--turns", metavar="N", help="Stop after this many replies of the model. [default: 20]")
-@section_flags("budget", without=["attempts"])
+@section_flags("budget", without=["attempts", "evaluations"])
 @verbose_flag
 @json_flag
 def ask(as_json: bool, **settings: Any) -> None:

@@ -18,7 +18,7 @@ from sapwood.cli.section_flags import SectionCommand, section_flags
 @run_flag
 @json_flag
 def steer(action: str, words: tuple[str, ...], under: str | None, as_json: bool, **settings: Any) -> None:
-    """Add, veto or prioritise ideas, leave guidance, pause, or change the budget.
+    """Add, veto, prioritise or retry ideas, leave guidance, pause, or change the budget.
 
     \b
       add TEXT            try this hypothesis next
@@ -26,12 +26,13 @@ def steer(action: str, words: tuple[str, ...], under: str | None, as_json: bool,
       veto NODE [WHY]     close a node and all below it
       prioritise NODE     run this idea next
       approve NODE KIND   let its idea or its merge through, under --approve
+      retry NODE          measure a refused or failed node again, on today's trunk
       pause, continue     start no new work, and start again
       budget --usd N      set new totals
     """
     action = action.lower().replace("prioritize", "prioritise")
     node = under
-    if action in ("veto", "prioritise", "approve") and words:
+    if action in ("veto", "prioritise", "approve", "retry") and words:
         node = words[0]
         words = words[1:]
     kind = None

@@ -15,7 +15,7 @@ from sapwood.task.load import with_default_model
 TUNE_ATTEMPTS = 8
 # A model takes minutes an attempt, or costs money.
 MODEL_ATTEMPTS = 4
-BUDGET_KEYS = ("attempts", "tokens", "usd", "time")
+BUDGET_KEYS = ("attempts", "tokens", "usd", "time", "evaluations")
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,9 @@ def notes_on(run: StoredRun) -> list[Note]:
     if state.result and state.result.warning:
         notes.append(Note(state.result.warning, failure=state.result.failure))
     notes += _on_doubts(state)
+    notes += _on_luck(state)
+    notes += _on_failures(state)
+    notes += _on_dropped_steps(state)
     notes += _on_changed_files(state)
     notes += _on_splits(run)
     if state.merged and not any(state.attempts[node.id].review for node in state.merged):
@@ -90,6 +93,63 @@ def _on_doubts(state: RunState) -> list[Note]:
         )
         notes.append(Note(text))
     return notes
+
+
+def _on_luck(state: RunState) -> list[Note]:
+    """An exact figure has no interval. The run's one sign of luck is a gain on dev that test does not share."""
+    result = state.result
+    if not (result and result.gain and result.gain["verdict"] == "exact"):
+        return []
+    gains = _test_gains_of_dev_winners(state)
+    if not gains:
+        return []
+    missed = sum(gain <= 0 for gain in gains)
+    tried = f"Of {count(len(gains), 'change')} that gained on dev and went on to test"
+    if not missed:
+        return [Note(f"{tried}, none failed to gain there.")]
+    text = (
+        f"MAY BE LUCK: the evaluator never varies, so a lucky change looks like a true gain. {tried}, {missed:,} did "
+        "not gain there. Have the evaluator use SAPWOOD_SEED, or report items; `sapwood doctor` shows how."
+    )
+    return [Note(text, is_warning=True)]
+
+
+def _test_gains_of_dev_winners(state: RunState) -> list[float]:
+    """A candidate that failed on test has no gain there, and says nothing of luck."""
+    gains = []
+    for node_id, attempt in state.attempts.items():
+        evidence = attempt.evidence
+        if not (evidence and evidence["split"] == "test" and "gain" in evidence):
+            continue
+        if (state.tree.gain(state.tree[node_id]) or 0) > 0:
+            gains.append(evidence["gain"]["value"])
+    return gains
+
+
+def _on_failures(state: RunState) -> list[Note]:
+    notes = []
+    failures = state.chance_failures
+    if failures.total():
+        notes.append(Note(f"Failed by chance, and tried again: {count(failures.total(), 'evaluation')}."))
+    flaky = [node.id for node in state.merged if state.attempts[node.id].candidate_tree in failures]
+    if flaky:
+        text = (
+            f"Merged, though it failed by chance at least once: {list_some(flaky)}. "
+            "The run could not show that it fails more often than other code."
+        )
+        notes.append(Note(text))
+    unreliable = [node for node, attempt in state.attempts.items() if attempt.is_unreliable]
+    if unreliable:
+        notes.append(Note(f"Refused for failing more often than other code: {list_some(unreliable)}."))
+    return notes
+
+
+def _on_dropped_steps(state: RunState) -> list[Note]:
+    # A retry may have merged one again.
+    dropped = [node for node in dict.fromkeys(state.dropped) if state.tree[node].status != "merged"]
+    if not dropped:
+        return []
+    return [Note(f"Merged and then taken out, since the result scores as well without: {list_some(dropped)}.")]
 
 
 def _on_changed_files(state: RunState) -> list[Note]:

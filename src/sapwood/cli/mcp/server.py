@@ -93,6 +93,7 @@ class Tools:
         tokens: int | None = None,
         usd: float | None = None,
         time: str | None = None,
+        evaluations: int | None = None,
         model: str | None = None,
         agent: str | None = None,
         policy: PolicyName | None = None,
@@ -105,6 +106,7 @@ class Tools:
             "tokens": tokens,
             "usd": usd,
             "time": time,
+            "evaluations": evaluations,
             "model": model,
             "agent": agent,
             "policy": policy,
@@ -119,9 +121,17 @@ class Tools:
         tokens: int | None = None,
         usd: float | None = None,
         time: str | None = None,
+        evaluations: int | None = None,
     ) -> Json:
         """Go on with a run that has ended, in the background. A budget given here is its new total."""
-        flags = {"run": run, "attempts": attempts, "tokens": tokens, "usd": usd, "time": time}
+        flags = {
+            "run": run,
+            "attempts": attempts,
+            "tokens": tokens,
+            "usd": usd,
+            "time": time,
+            "evaluations": evaluations,
+        }
         return await self._launch("resume", flags)
 
     async def status(
@@ -160,10 +170,12 @@ class Tools:
         tokens: int | None = None,
         usd: float | None = None,
         time: str | None = None,
+        evaluations: int | None = None,
     ) -> Json:
         """`add` an idea (`text`, under `node` if given); `guide` the coordinator (`text`); `veto`, `prioritise` or
-        `approve` a `node`; set a new total `budget`; `pause`, `continue`, or `stop` cleanly. With `approve`, give
-        the `kind` and `candidate` that `awaiting` showed."""
+        `approve` a `node`; `retry` a refused or failed `node`, which measures it again on today's trunk; set a new
+        total `budget`; `pause`, `continue`, or `stop` cleanly. With `approve`, give the `kind` and `candidate` that
+        `awaiting` showed."""
         return sapwood.steer(
             action,
             run,
@@ -176,6 +188,7 @@ class Tools:
             tokens=tokens,
             usd=usd,
             time=time,
+            evaluations=evaluations,
         )
 
     async def apply(self, run: str | None = None, force: bool = False) -> Json:

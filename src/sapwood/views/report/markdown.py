@@ -13,7 +13,8 @@ MAX_DIFF = 15_000
 MAX_FINDINGS = 6
 MAX_QUOTES = 3
 MAX_ID = 40
-MAX_ANSWER = 500
+# In characters, for the answer and for each note.
+MAX_SENTENCES = 500
 VERDICTS = {"better": "better on dev, not merged", "refuted": "no gain on dev", "failed": "failed, so untested"}
 
 # What GitHub makes a link, a mention or an emoji of, unless a word joiner follows it.
@@ -46,13 +47,13 @@ def _result(story: Json) -> list[str]:
     blocks = [f"# {plain(story['goal'], 200)}"]
     if story["objection"]:
         blocks.append(f"**{plain(story['objection'])}**")
-    blocks.append(f"**{plain(story['answer'], MAX_ANSWER)}**")
+    blocks.append(f"**{plain(story['answer'], MAX_SENTENCES)}**")
     state = phrases.state_and_reason(story)
     blocks.append(f"Spent: {plain(story['cost'])}. Run `{story['run']}`: {state}. Branch `{story['branch']}`.")
     if splits := phrases.measured_splits(story):
         blocks.append(_score_table(story, splits))
     if notes := phrases.other_notes(story):
-        blocks.append("\n".join(f"> - {plain(note)}" for note in notes))
+        blocks.append("\n".join(f"> - {plain(note, MAX_SENTENCES)}" for note in notes))
     return blocks
 
 

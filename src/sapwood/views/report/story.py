@@ -12,6 +12,7 @@ from sapwood.text import count, one_line
 from sapwood.views import curves
 from sapwood.views.notes import notes_on
 from sapwood.views.research import cited
+from sapwood.views.stage import stage
 from sapwood.views.summary import spend, summary
 from sapwood.views.terminal import phrases
 
@@ -78,6 +79,8 @@ def _node_row(state: RunState, node: Node) -> Json:
         "reason": one_line(node.reason, 300),
         "dev": node.dev,
         "gain": gain,
+        "stage": stage(state, node) if attempt and node.status == "running" else None,
+        "can_retry": state.can_retry(node),
         "started": attempt.started_at if attempt else None,
         "judged": attempt.judged_at if attempt else None,
     }

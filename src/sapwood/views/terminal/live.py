@@ -17,6 +17,7 @@ from sapwood.search.tree import Node
 from sapwood.store import events
 from sapwood.store.state import Listener, RunState
 from sapwood.text import count, duration, number, one_line
+from sapwood.views.stage import stage
 from sapwood.views.terminal.text import harmless
 
 MAX_WORKERS = 8
@@ -27,6 +28,7 @@ AMOUNT_FORMATS: dict[str, Callable[[float], str]] = {
     "attempts": "{:,}".format,
     "tokens": "{:,}".format,
     "usd": "${:.2f}".format,
+    "evaluations": "{:,}".format,
     "time": duration,
 }
 
@@ -136,7 +138,13 @@ def _best_score(state: RunState) -> Text:
 def _add_budget_rows(rows: Table, state: RunState, shares: dict[str, float], now: float) -> None:
     total = state.ledger.total
     limits = state.ledger.limits
-    amounts = {"attempts": total.attempts, "tokens": total.tokens, "usd": total.usd, "time": now}
+    amounts = {
+        "attempts": total.attempts,
+        "tokens": total.tokens,
+        "usd": total.usd,
+        "evaluations": total.evaluations,
+        "time": now,
+    }
     for name, used in amounts.items():
         show = AMOUNT_FORMATS[name]
         if name in shares:
@@ -156,21 +164,10 @@ def _bar(share: float, caption: str) -> Table:
 def _add_worker_rows(rows: Table, state: RunState, running: list[Node], now: float) -> None:
     for node in running[:MAX_WORKERS]:
         elapsed = duration(now - state.attempts[node.id].started_at)
-        lead = f"{one_line(node.id, ID_WIDTH)}: {_stage(state, node)}, {elapsed}"
+        lead = f"{one_line(node.id, ID_WIDTH)}: {stage(state, node)}, {elapsed}"
         rows.add_row("working", _cell(node.hypothesis, lead, "yellow"))
     if len(running) > MAX_WORKERS:
         rows.add_row("", _cell(f"and {len(running) - MAX_WORKERS} more"))
-
-
-def _stage(state: RunState, node: Node) -> str:
-    attempt = state.attempts[node.id]
-    if node.id in state.steering.awaiting:
-        return "waits for your approval"
-    if not attempt.handed_in:
-        return f"round {len(node.rounds) + 1}"
-    if attempt.evidence:
-        return "in review"
-    return "at the gate"
 
 
 def _between_attempts(state: RunState, shares: dict[str, float]) -> str:

@@ -34,7 +34,20 @@ def describe(state: RunState, event: events.Event | events.Notice) -> str | None
             return _dispatch(state, state.tree[event.node])
         case events.Judged():
             return _judgement(state.tree[event.node])
+        case events.Retried():
+            return f"    {event.node} goes before the gate again, on new seeds."
+        case events.Dropped():
+            return f"    {event.node} is taken out again: the trunk scores as well without it."
+        case events.FoundUnreliable():
+            return f"    {event.node} fails more often than other code, so it is refused."
+        case events.FailedByChance() if _is_first(state, event):
+            return f"The {event.split} command failed, and worked when tried again. The result counts such failures."
     return None
+
+
+def _is_first(state: RunState, event: events.FailedByChance) -> bool:
+    """The state has taken the event in already."""
+    return state.chance_failures.total() == event.failures
 
 
 def _session(state: RunState) -> str:

@@ -7,6 +7,14 @@ from sapwood.views.terminal import phrases
 LABEL_WIDTH = 22
 SCORE_WIDTH = 13
 MAX_MERGES = 10
+# By stop reason.
+BUDGET_FLAGS = {
+    "attempts": "--attempts N",
+    "tokens": "--tokens N",
+    "usd": "--usd N",
+    "time": "--time TIME",
+    "evaluations": "--evaluations N",
+}
 SEE_TREE = "`sapwood tree` shows what was tried and learned."
 
 
@@ -61,4 +69,17 @@ def _next_step(run: Json, *, has_merges: bool) -> str | None:
         return None
     if has_merges:
         return f"`sapwood apply` puts the change into your working tree; {SEE_TREE}"
-    return f"`sapwood resume --attempts N` goes on; {SEE_TREE}"
+    return f"{_how_to_go_on(run['stop_reason'])}; {SEE_TREE}"
+
+
+def _how_to_go_on(stop_reason: str) -> str:
+    """A resume ends again at once, unless it lifts what ended the run."""
+    if stop_reason in BUDGET_FLAGS:
+        return f"`sapwood resume {BUDGET_FLAGS[stop_reason]}` goes on, up to that new total"
+    if stop_reason == "patience":
+        return "`sapwood resume --patience N` goes on, with a larger N"
+    if stop_reason == "target":
+        return "`sapwood resume --target SCORE` goes on, to a further target"
+    if stop_reason == "exhausted":
+        return "`sapwood steer add TEXT`, then `sapwood resume`, tries an idea of yours"
+    return "`sapwood resume` goes on"

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 Steer = Callable[..., object]
 
-ACT_FIELDS = ("action", "node", "text", "kind", "candidate", "attempts", "tokens", "usd", "time")
+ACT_FIELDS = ("action", "node", "text", "kind", "candidate", "attempts", "tokens", "usd", "time", "evaluations")
 MAX_ACT_BYTES = 100_000
 MAX_COMPARED = 12
 TOKEN_BYTES = 24

@@ -56,7 +56,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const dollars = (usd) => `$${usd >= 0.1 ? usd.toFixed(2) : number(usd, 2)}`;
 const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 const shortId = (id) => (id.length > 15 ? `${id.slice(0, 4)}…${id.slice(-9)}` : id);
-const UNITS = { attempts: number, tokens: compact, usd: dollars, time: duration };
+const UNITS = { attempts: number, tokens: compact, usd: dollars, evaluations: number, time: duration };
 
 const badge = (outcome) => h(`span.badge.${outcome}`, OUTCOMES[outcome].join(" "));
 const meter = (share, kind = "merged") => h(`span.meter.${kind}`, h("i", { style: `width:${Math.min(100, share * 100)}%` }));

@@ -88,14 +88,14 @@ const notesView = (notes, warnings) => h("ul.notes", notes.map((note) => h(warni
 
 function budgetRows() {
   const { spent, budget, now = spent.seconds } = view.story;
-  const used = { attempts: spent.attempts, tokens: spent.tokens, usd: spent.usd, time: now };
+  const used = { attempts: spent.attempts, tokens: spent.tokens, usd: spent.usd, evaluations: spent.evaluations, time: now };
   const shown = Object.entries(used).filter(([name, amount]) => amount || budget[name]);
   return shown.map(([name, amount]) => budgetRow(name, amount, budget[name]));
 }
 
 function budgetRow(name, amount, limit) {
   const format = UNITS[name];
-  const isCount = ["attempts", "tokens"].includes(name);
+  const isCount = ["attempts", "tokens", "evaluations"].includes(name);
   const caption = h("span", h("b", format(amount ?? 0)), limit && ` of ${format(limit)}`, isCount && ` ${name}`);
   return h("div", caption, limit && meter(amount / limit, "baseline"));
 }

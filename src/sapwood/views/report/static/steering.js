@@ -30,6 +30,7 @@ function nodeActions(node) {
   return h("form.actions", { onsubmit }, text, h("button", "Add"),
     view.story.awaiting.filter((each) => each.node === node.id).map(approveButton),
     node.outcome === "pending" && actButton("Prioritise", "prioritise", node.id),
+    node.can_retry && actButton("Measure again", "retry", node.id),
     node.parent && actButton("Veto", "veto", node.id));
 }
 
@@ -46,7 +47,8 @@ function drawSteering() {
   update("now",
     awaiting.map((each) => h("div.actions", { title: each.candidate ?? "" }, h("span.badge.running", `${each.kind} waits for you`),
       nodeLink(each.node), approveButton(each), actButton("Veto", "veto", each.node))),
-    nodes.filter((node) => node.outcome === "running" && !waiting.has(node.id)).map((node) => h("div.actions", badge("running"), nodeLink(node.id))),
+    nodes.filter((node) => node.outcome === "running" && !waiting.has(node.id)).map((node) =>
+      h("div.actions", badge("running"), nodeLink(node.id), h("span.quiet", node.stage))),
     activity.map((text) => h("p.quiet", text)));
 }
 
