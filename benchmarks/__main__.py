@@ -3,7 +3,19 @@
 import subprocess
 import sys
 
-NAMES = ("gate", "search", "prompts", "soak", "harness", "interfaces", "views", "kills", "export", "sources")
+NAMES = (
+    "gate",
+    "gate_command",
+    "search",
+    "prompts",
+    "soak",
+    "harness",
+    "interfaces",
+    "views",
+    "kills",
+    "export",
+    "sources",
+)
 
 for name in sys.argv[1:] or NAMES:
     print(f"\n# {name}\n", flush=True)

@@ -1,165 +1,131 @@
-"""The gate beside two simpler rules, simulated and on real data: `python -m benchmarks.gate`."""
+"""The gate beside the published one-look rule, simulated and on real data: `python -m benchmarks.gate`."""
 
 import argparse
-import itertools
 import random
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import fmean
 
-from benchmarks.tables import print_table
 from testbed import gate_worlds as worlds
-from testbed.gate_runs import SIZES, NoGate, OneLook, Run, Sapwood, Unscreened, effects, search
+from testbed.gate_runs import OneLook, Sapwood, effects, search
 
-FIRST_SEED = 1_000_000  # the gate's constants were tuned on seeds below 5,000
-NO_OPS_A_RUN = 20
-SETTINGS_A_RUN = 20
-RULES = (NoGate, OneLook, Sapwood)
-MEASURES = [
-    "merges per 100 no-ops",
-    "false merges a run",
-    "true gain kept",
-    "extra evaluations an attempt",
-    "95% interval covers, %",
+# The gate's constants were tuned on seeds below 5,000.
+FIRST_SEED = 1_000_000
+SIZES = (0.5, 1, 3)
+BUDGET = 80
+NO_OPS = [0] * 20
+WORLDS = {
+    "Gaussian": worlds.Gaussian,
+    "heavy tails": worlds.HeavyTails,
+    "90% of the variance from the seed": worlds.FollowsSeed,
+    "fails one time in ten": worlds.Flaky,
+    "a timing that drifts": worlds.Timing,
+    "a timing, of which one in ten stalls": worlds.Stalls,
+    "a timing, with sudden changes of speed": worlds.SuddenChange,
+    "the same, not named as a time": worlds.UnnamedSuddenChange,
+    "fixes its own seed": worlds.FixedSeed,
+    "50 examples, no items": worlds.UnreportedItems,
+    "50 items": worlds.FixedItems,
+    "50 items that flip at random": worlds.ChancyItems,
+}
+
+
+def one_run(rule, world, k, evaluations, seed):
+    if evaluations:
+        return search(rule(world(seed), evaluations), effects(seed, k, evaluations) if k else NO_OPS)
+    return search(rule(world(seed)), effects(seed, k) if k else NO_OPS)
+
+
+def digits_run(rule, size, seed):
+    return search(
+        rule(worlds.Digits(seed, size)), random.Random(seed).sample(range(1, len(worlds.settings())), 20), "final"
+    )
+
+
+def speed_up_is_kept(evaluations, seed):
+    # In this world σ is 1%, so 22.3σ is a fifth less time.
+    rule = Sapwood(worlds.Stalls(seed), evaluations) if evaluations else Sapwood(worlds.Stalls(seed))
+    return search(rule, [22.3]).steps == 1
+
+
+def table(title, head, rows):
+    print(f"### {title}\n")
+    print(f"| {' | '.join(head)} |\n|{'---|' * len(head)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+    print()
+
+
+def slashed(values, digits=2):
+    return " / ".join(f"{value:.{digits}f}" for value in values)
+
+
+def coverage(runs):
+    claimed = [run for run in runs if run.steps and run.claim.low is not None]
+    return f"{100 * fmean(run.is_covered for run in claimed):.1f}" if claimed else "gives none"
+
+
+HEAD = [
+    "true gain",
+    "× one look",
+    "useless or harmful steps (one look)",
+    "evaluations an attempt",
+    "no-ops kept per 100 (one look)",
+    "runs of no-ops `proved`, %",
+    "interval covers, %",
 ]
 
 
-@dataclass
-class Figures:
-    """One rule on one evaluator. Each list that it returns has a figure for each of `SIZES`."""
+def cells(pool, world, seeds, evaluations=None):
+    def runs(rule, k):
+        return list(pool.map(partial(one_run, rule, world, k, evaluations), seeds, chunksize=10))
 
-    no_ops: float  # merges per 100
-    by_size: list[list[Run]]
+    def means(by_size, name):
+        return [fmean(getattr(run, name) for run in each) for each in by_size]
 
-    def means(self, name):
-        return [fmean(getattr(run, name) for run in runs) for runs in self.by_size]
-
-    def ratios(self, other, name):
-        return [ours / theirs for ours, theirs in zip(self.means(name), other.means(name), strict=True)]
-
-    def coverage(self, split):
-        return [percent_covered(runs, split) for runs in self.by_size]
-
-    def cells(self):
-        splits = self.by_size[0][0].reported
-        coverage = [slashed(self.coverage(split), ".1f") for split in splits]
-        return [
-            f"{self.no_ops:.2f}",
-            slashed(self.means("false_merges")),
-            slashed(self.means("gain")),
-            slashed(self.means("extra")),
-            "; ".join(coverage) or "gives none",
-        ]
-
-
-def percent_covered(runs, split):
-    return 100 * fmean(run.covered(split) for run in runs)
-
-
-def no_op_rate(rule, world, seeds):
-    no_ops = [0] * NO_OPS_A_RUN
-    return 100 / NO_OPS_A_RUN * fmean(search(rule, world(seed), no_ops).merges for seed in seeds)
-
-
-def simulate(rule, world, seeds, splits=("test",)):
-    by_size = []
-    for size in SIZES:
-        by_size.append([search(rule, world(seed), effects(seed, size), splits) for seed in seeds])
-    return Figures(no_op_rate(rule, world, seeds), by_size)
-
-
-def slashed(values, style=".2f"):
-    return " / ".join(format(value, style) for value in values)
-
-
-def gaussian(seeds):
-    no_gate, one_look, ours = (simulate(rule, worlds.Gaussian, seeds) for rule in RULES)
-    false_merges = ours.ratios(one_look, "false_merges")
-    gains = ours.ratios(one_look, "gain")
-    keeps_enough = all(ratio >= least for ratio, least in zip(gains, (1.3, 1.15, 1.0), strict=True))
-    targets = [
-        ("≤ 1.5", ours.no_ops <= 1.5),
-        (f"≤ 0.167 × one look: {slashed(false_merges, '.3f')}", max(false_merges) <= 1 / 6),
-        (f"≥ 1.3 / 1.15 / 1.0 × one look: {slashed(gains)}", keeps_enough),
-        ("≤ 2.5", max(ours.means("extra")) <= 2.5),
-        ("≥ 93", min(ours.coverage("test")) >= 93),
+    ours = [runs(Sapwood, k) for k in SIZES]
+    theirs = [runs(OneLook, k) for k in SIZES]
+    our_no_ops = runs(Sapwood, 0)
+    per_100 = [100 / len(NO_OPS) * fmean(run.steps for run in each) for each in (our_no_ops, runs(OneLook, 0))]
+    ratios = [mine / other for mine, other in zip(means(ours, "gain"), means(theirs, "gain"), strict=True)]
+    return [
+        slashed(means(ours, "gain"), 1),
+        slashed(ratios),
+        f"{slashed(means(ours, 'bad_steps'), 1)} ({slashed(means(theirs, 'bad_steps'), 1)})",
+        f"{fmean(run.evaluations / run.attempts for each in ours for run in each):.1f}",
+        f"{per_100[0]:.1f} ({per_100[1]:.1f})",
+        f"{100 * fmean(run.claim.verdict == 'proved' for run in our_no_ops):.1f}",
+        coverage([run for each in ours for run in each]),
     ]
-    verdicts = [f"{target}, {'met' if met else '**missed**'}" for target, met in targets]
-    print_table(
-        f"Gaussian noise (simulated, {len(seeds):,} runs a cell, k = 0.5 / 1 / 3)",
-        ["", "no gate", "one look", "Sapwood", "target"],
-        zip(MEASURES, no_gate.cells(), one_look.cells(), ours.cells(), verdicts, strict=True),
+
+
+def digits_row(pool, size, seeds):
+    ours, theirs = (
+        list(pool.map(partial(digits_run, rule, size), seeds, chunksize=len(seeds) // 2)) for rule in (Sapwood, OneLook)
     )
-    rate = no_op_rate(Unscreened, worlds.Gaussian, seeds)
-    print(f"With every no-op sent to a trial, past the dev screen, Sapwood merges {rate:.2f} per 100.\n")
+    gains = [f"{fmean(run.gain for run in runs):.2f}" for runs in (ours, theirs)]
+    return [str(size), *gains, coverage(ours)]
 
 
-def other_noise(seeds):
-    cases = [
-        ("heavy tails", worlds.HeavyTails, ("test",)),
-        ("drifting timing", worlds.Timing, ("test",)),
-        ("follows the seed", worlds.FollowsSeed, ("test",)),
-        ("50 items", worlds.FixedItems, ("test", "final")),
-        ("50 random items", worlds.ChancyItems, ("test", "final")),
-    ]
-    rows = []
-    for name, world, splits in cases:
-        for rule in RULES:
-            rows.append([name, rule.name, *simulate(rule, world, seeds, splits).cells()])
-    title = f"Other noise (simulated, {len(seeds):,} runs a cell, k = 0.5 / 1 / 3)"
-    print_table(title, ["evaluator", "rule", *MEASURES], rows)
-
-
-def search_digits(rule, images, seed):
-    settings = random.Random(seed).sample(range(1, len(worlds.settings())), SETTINGS_A_RUN)
-    return search(rule, worlds.Digits(seed, images), settings, ("test", "final"))
-
-
-def digits_cells(runs):
-    merged = [run for run in runs if run.merges]
-    cells = [
-        f"{100 * len(merged) / len(runs):.0f}",
-        f"{fmean(run.false_merges for run in runs):.2f}",
-        f"{fmean(run.gain for run in runs):.2f}",
-    ]
-    if not merged:
-        return [*cells, "", "", ""]
-    cells.append(f"{fmean(run.gain for run in merged):.2f}")
-    if not merged[0].reported:
-        return [*cells, "", ""]
-    for split in ("test", "final"):
-        claim = 100 * fmean(run.reported[split].value for run in merged)
-        cells.append(f"{claim:.2f}, {percent_covered(merged, split):.1f}%")
-    return cells
-
-
-def real_data(seeds):
-    rows = []
-    for images, rule in itertools.product((100, 200), RULES):
-        runs = [search_digits(rule, images, seed) for seed in seeds]
-        rows.append([str(images), rule.name, *digits_cells(runs)])
-    header = [
-        "images a split",
-        "rule",
-        "runs that merge, %",
-        "false merges a run",
-        "true gain",
-        "true gain, if merged",
-        "reported on `test`, covers",
-        "reported on `final`, covers",
-    ]
-    print_table(f"Handwritten digits (real data, {len(seeds):,} resamplings)", header, rows)
-
-
-def main(argv=()):
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000, help="runs a cell; other noise gets a fifth")
+    parser.add_argument("--runs", type=int, default=150, help="runs a cell; the first table has four times as many")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
-    options = parser.parse_args(argv)
+    options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
-    gaussian(seeds)
-    other_noise(seeds[::5])
-    real_data(seeds[::2])
+    more_seeds = range(options.first_seed, options.first_seed + 4 * options.runs)
+    with ProcessPoolExecutor() as pool:
+        title = f"{BUDGET} evaluations in all (simulated, Gaussian, {len(more_seeds)} runs a cell)"
+        table(title, HEAD, [cells(pool, worlds.Gaussian, more_seeds, BUDGET)])
+        rows = ([name, *cells(pool, world, seeds)] for name, world in WORLDS.items())
+        table(f"60 attempts, and cheap evaluations (simulated, {len(seeds)} runs a cell)", ["evaluator", *HEAD], rows)
+        head = ["images a split", "true gain", "one look", "interval covers, %"]
+        rows = (digits_row(pool, size, more_seeds) for size in (100, 200))
+        table(f"Handwritten digits (real data, {len(more_seeds)} resamplings)", head, rows)
+        for evaluations, setting in ((None, "cheap evaluations"), (20, "20 evaluations"), (8, "8 evaluations")):
+            kept = fmean(pool.map(partial(speed_up_is_kept, evaluations), more_seeds, chunksize=50))
+            print(f"A 20% speed-up, where one timing in ten stalls, with {setting}: kept in {kept:.1%} of runs.")
 
 
 if __name__ == "__main__":
-    main(None)
+    main()

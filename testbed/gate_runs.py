@@ -133,9 +133,12 @@ class Sapwood(Rule):
 
     def challenge(self, code):
         self.gate.history.link(str(code), str(self.trunk), 1)
-        if self.trial(self.trunk, code).keep:
+        decision = self.trial(self.trunk, code)
+        if decision.keep:
             self.merge(code)
             self.seed_age = DEV_SEED_ATTEMPTS
+        elif decision.looks:
+            self.refused.append((self.trunk, code))
 
     def trial(self, trunk, code):
         sitting = f"trial {next(self.sittings)}"
@@ -147,22 +150,32 @@ class Sapwood(Rule):
     def finish(self, split):
         self.attempts_left = 0
         if self.world.is_additive:
+            self.reopen_refusals()
             self.drop_idle_steps()
         if not self.branch:
             return NO_CHANGE
-        pairs = pairs_for(self.gate.history, self.gate.has_varied, self.budget)
-        pairs = max(
-            pairs,
-            min(pairs_for(self.gate.history, self.gate.has_varied, math.inf), (self.budget - self.evaluations) // 2),
-        )
+        that_fit = (self.budget - self.evaluations) / 2
+        pairs = max(1, min(pairs_for(self.gate.history, self.gate.has_varied, math.inf), that_fit) // 1)
         seeds = []
         self.budget = math.inf
         while len(seeds) < pairs:
             seed = next(self.seeds)
             order = (0, self.trunk) if len(seeds) % 2 else (self.trunk, 0)
             if all(self.measure(split, code, seed, "final") == seed for code in order):
-                seeds.append(seed)
+                seeds.append((seed, seed))
         return self.gate.claim(split, "0", str(self.trunk), seeds)
+
+    def reopen_refusals(self):
+        for parent, code in [each for each in self.refused if each[1] > self.attempts - 30]:
+            price = self.price()
+            if not (self.gate.has_varied and price.is_cheap and self.gate.would_keep(str(parent), str(code), price)):
+                continue
+            if parent != self.trunk:
+                effect = self.world.quality[code] - self.world.quality[parent]
+                code = next(self.codes)
+                self.world.branch(self.trunk, code, effect)
+            if self.measure("dev", code, None, "retry") and self.measure("test", code, None, "retry"):
+                self.challenge(code)
 
     def drop_idle_steps(self):
         for code, parent in reversed(list(self.branch.items())):

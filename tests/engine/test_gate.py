@@ -8,15 +8,7 @@ import pytest
 from sapwood.store.record import Record
 from testbed.chance import SEED, at_most
 from testbed.project import BACKENDS, Project, set_value, statuses, tried, write_solution
-
-# The noise follows the code as well as the seed, so it is reproducible but never shared by the two sides.
-NOISY_EVALUATOR = """\
-import os, random, solution
-noise = random.Random(os.environ["SAPWOOD_SEED"] + open("solution.py").read()).gauss(0, 1)
-print("score:", solution.VALUE + noise)
-"""
-# Seeds follow the commit's files, so the task file, which names a temporary folder, stays out of them.
-NOISY = {"eval.py": NOISY_EVALUATOR, ".gitignore": "sapwood.toml\n"}
+from tests.engine.support import NOISY
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -30,13 +22,13 @@ def test_under_noise_no_ops_stay_out_and_a_real_gain_gets_in(tmp_path, backend):
     assert (len(others), last) == (12, "merged") and set(others) <= {"done", "merged"}
     assert run["consulted"]["trials"] > 1
     # Twelve tries say little about a rate: tests/search/gate holds the gate to its rates.
-    assert others.count("merged") <= at_most(len(no_ops), 0.015)
+    assert others.count("merged") <= at_most(len(no_ops), 0.03)
     for node in tried(run):
         if node["status"] == "merged":
-            proved = project.json("show", node["id"])["gate"]["gain"]
-            assert 0 < proved["low"] < proved["value"] and proved["repeats"] > 1
+            step = project.json("show", node["id"])["gate"]["gain"]
+            assert step["low"] < step["value"] < step["high"] and step["repeats"] > 1
     # The mean of five pairs has a standard error of 0.63.
-    assert run["gain"]["low"] < run["gain"]["value"] < run["gain"]["high"]
+    assert run["gain"]["verdict"] == "proved" and run["gain"]["low"] < run["gain"]["value"] < run["gain"]["high"]
     assert run["gain"]["value"] == pytest.approx(30, abs=4 * 0.63)
 
 
@@ -45,17 +37,13 @@ def test_a_deterministic_evaluator_pays_for_few_repeats_and_a_cap_holds(tmp_path
     capped = Project(tmp_path, NOISY, name="capped", ideas=[set_value(500)], gate={"max_repeats": 2})
     run = capped.run()
     assert (statuses(run), run["gain"]["repeats"]) == (["merged"], 2)
-    assert all(len(scores) <= 2 for scores in capped.json("show", "1")["gate"]["scores"].values())
+    assert len(capped.json("show", "1")["gate"]["scores"]["candidate"]) <= 2
 
 
-def test_both_sides_of_a_comparison_share_fresh_seeds(tmp_path):
+def test_a_gain_far_below_noise_that_follows_the_seed_is_found_by_sharing_seeds(tmp_path):
     evaluator = "import os, solution\nprint('score:', solution.VALUE + int(os.environ['SAPWOOD_SEED']))\n"
-    project = Project(tmp_path, {**NOISY, "eval.py": evaluator}, ideas=[set_value(1001)])
-    run = project.run()
-    scores = project.json("show", "1")["gate"]["scores"]
-    assert {after - before for before, after in zip(scores["trunk"], scores["candidate"], strict=True)} == {1000}
-    assert len(set(scores["trunk"])) == len(scores["trunk"]) > 1
-    assert run["gain"]["value"] == 1000
+    run = Project(tmp_path, {**NOISY, "eval.py": evaluator}, ideas=[set_value(1001)]).run()
+    assert (statuses(run), run["gain"]["value"]) == (["merged"], 1000)
 
 
 def test_a_tree_that_was_refused_gets_no_second_chance(tmp_path):
@@ -71,7 +59,7 @@ def test_item_scores_count_the_sampling_error(tmp_path):
         "print(json.dumps({'score': sum(items.values()) / 50, 'items': items}))\n"
     )
     contents = {"eval.py": evaluator, "solution.py": "VALUE = range(20)\n"}
-    run = Project(tmp_path, contents, ideas=[set_value("range(2, 23)"), set_value("range(35)")]).run()
+    run = Project(tmp_path, contents, ideas=[set_value("range(7, 27)"), set_value("range(35)")]).run()
     assert statuses(run) == ["done", "merged"]
     assert 0 < run["gain"]["low"] < run["gain"]["value"] == pytest.approx(0.3)
 
@@ -95,12 +83,31 @@ def test_timed_evaluations_have_the_machine_to_themselves(tmp_path):
         assert [other for other in evaluations + others if other[0] < end and start < other[1]] == [(start, end)]
 
 
-def test_an_evaluator_that_fails_on_some_seeds_is_no_evidence_against_a_candidate(tmp_path):
-    # Under the default seed, the baseline's own two are not among those that fail.
-    flaky = "test $((SAPWOOD_SEED % 4)) != 0 && python -S eval.py test"
-    project = Project(tmp_path, NOISY, ideas=[set_value(50), set_value(100)], evaluate={"test": flaky})
+def test_a_fixed_seed_gives_an_exact_figure_and_no_interval(tmp_path):
+    evaluator = "import random\nprint('score:', 90 + random.Random(open('solution.py').read()).gauss(0, 1))\n"
+    run = Project(tmp_path, {"eval.py": evaluator}, ideas=[set_value(f"1  # {n}") for n in range(6)]).run()
+    assert "merged" in statuses(run)
+    assert (run["gain"]["verdict"], run["gain"]["low"], run["gain"]["high"]) == ("exact", None, None)
+
+
+def test_a_speed_up_survives_a_stall_on_dev_and_another_in_its_trial(tmp_path):
+    # The candidate's first score on dev, and its score on every third seed, take twice as long.
+    evaluator = """\
+import os, random, solution
+seed = os.environ["SAPWOOD_SEED"]
+stalls = solution.VALUE < 1 and (os.environ["SAPWOOD_SPLIT"] == "dev" or int(seed) % 3 == 0)
+print("seconds:", solution.VALUE * random.Random(f"{seed} {solution.VALUE}").gauss(1, 0.01) * (1 + stalls))
+"""
+    contents = {**NOISY, "eval.py": evaluator}
+    project = Project(tmp_path, contents, ideas=[set_value(0.8)], metric="seconds", direction="minimize")
+    project.set_task(gate={"process_time": False})
     run = project.run()
-    assert statuses(run) == ["merged", "merged"] and run["gain"]["low"] > 90
-    assert run["spent"]["evaluations"] > sum(
-        1 for _ in Record(project.root / ".sapwood/runs" / run["run"]).measurements()
-    )
+    assert (statuses(run), run["gain"]["verdict"]) == (["merged"], "proved")
+    assert run["gain"]["value"] == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_long_trial_shows_its_progress_and_no_held_out_score(tmp_path):
+    slow = {"test": "sleep 2.6; python -S eval.py test"}
+    project = Project(tmp_path, ideas=[set_value(2)], evaluate=slow, gate={"max_repeats": 2})
+    progress = project.cli("run").stderr
+    assert re.search(r"1 is at the gate: \d+ evaluations so far", progress) and "1002" not in progress

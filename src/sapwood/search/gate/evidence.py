@@ -64,7 +64,7 @@ class Weigher:
         self.split = split
         self.trunk = trunk
         self.candidate = candidate
-        self._noise = noise
+        self.noise = noise
         self.trunk_scores = history.of(trunk, split)[-TRUNK_SCORES:]
         self.candidate_scores = history.of(candidate, split)
         self.single = Spread() if never_varies(self.trunk_scores) else noise.single
@@ -81,10 +81,10 @@ class Weigher:
             return self._from_sitting(sitting)
         if self.drifts:
             return self._from_latest()
-        gaps = gaps_by_seed(self._history, self.trunk_scores, self.candidate_scores)
-        if self.single.sd and self._noise.follows_seed and gaps:
+        gaps = self.gaps()
+        if self.single.sd and self.noise.follows_seed and gaps:
             level = mean(self._merits(self.trunk_scores))
-            return self._from_gaps(gaps, level, self._noise.paired.sd / math.sqrt(2))
+            return self._from_gaps(gaps, level, self.noise.paired.sd / math.sqrt(2))
         return self._from_levels(spread)
 
     def scores_in(self, sitting: str) -> tuple[list[Observation], list[Observation]]:
@@ -94,6 +94,9 @@ class Weigher:
             return [], []
         began = candidate[0].number
         return [each for each in self.trunk_scores if each.sitting == sitting and each.number > began], candidate
+
+    def gaps(self) -> list[float]:
+        return gaps_by_seed(self._history, self.trunk_scores, self.candidate_scores)
 
     def is_trunk_stale(self) -> bool:
         """Whether all the trunk's scores are older than the candidate's."""
@@ -108,7 +111,7 @@ class Weigher:
         after = self._merits(candidate[:pairs])
         steady_before = self._cleaned(before)
         steady_after = self._cleaned(after)
-        sd = self._noise.paired.sd / math.sqrt(2) if self._noise.follows_seed else self._candidate_sd(steady_after)
+        sd = self.noise.paired.sd / math.sqrt(2) if self.noise.follows_seed else self._candidate_sd(steady_after)
         gain = mean(steady_after) - mean(steady_before)
         errors = (sd / math.sqrt(len(steady_after)), sd / math.sqrt(len(steady_before)))
         looks = min(len(steady_before), len(steady_after))
@@ -123,7 +126,7 @@ class Weigher:
 
     def _from_gaps(self, gaps: list[float], level: float, sd: float) -> Evidence:
         own = own_spread(gaps)
-        if own.exceeds(Spread(sd * math.sqrt(2), self._noise.paired.df), NOISIER):
+        if own.exceeds(Spread(sd * math.sqrt(2), self.noise.paired.df), NOISIER):
             sd = own.sd / math.sqrt(2)
         error = sd / math.sqrt(len(gaps))
         gain = mean(gaps) - self._luck_of_choice(sd, len(gaps))

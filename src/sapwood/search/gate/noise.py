@@ -8,7 +8,7 @@ from itertools import pairwise
 from statistics import median, median_low
 
 from sapwood.search.gate.history import History, Observation
-from sapwood.search.gate.stats import Spread, difference, mean, same, steady
+from sapwood.search.gate.stats import Spread, difference, mean, pool, same, steady
 
 # Measurements looked back on. Noise changes as the code does, and a decision's cost must not grow.
 WINDOW = 120
@@ -21,6 +21,9 @@ FEWEST_TO_TRIM = 3
 FALSE_SIGN = 0.003
 # Two scores of one code are neighbours if they are at most this many measurements apart.
 NEAR = 4
+# A candidate is erratic if its spread is, beyond this chance, so many times the trunk's.
+ERRATIC = 2
+ERRATIC_CHANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def estimate_noise(history: History, split: str) -> Noise:
     by_code: defaultdict[str, list[Observation]] = defaultdict(list)
     for each in history.by_split[split][-WINDOW:]:
         by_code[each.code].append(each)
-    repeated = [series for series in by_code.values() if len(series) > 1]
+    repeated = _without_erratic(history, [series for series in by_code.values() if len(series) > 1])
     near: list[float] = []
     far: list[float] = []
     for series in repeated:
@@ -56,11 +59,27 @@ def estimate_noise(history: History, split: str) -> Noise:
             (near if is_near else far).append(step)
     single = spread_of_steps(near + far)
     seen = max(single, spread_of_steps(far)) if len(far) >= FEWEST_TO_TRIM else single
-    drifts = spread_of_steps(far).exceeds(spread_of_steps(near), FALSE_SIGN) and any(near)
+    drifts = (
+        len(far) >= FEWEST_TO_TRIM and any(near) and spread_of_steps(far).exceeds(spread_of_steps(near), FALSE_SIGN)
+    )
     if drifts:
         single = spread_of_steps(near)
     shifted = any(has_shifted([history.merit(each.score) for each in series], single) for series in repeated)
     return Noise(single, _paired_spread(history, repeated, by_code), drifts or shifted, Spread(seen.sd, single.df))
+
+
+def _without_erratic(history: History, repeated: list[list[Observation]]) -> list[list[Observation]]:
+    """A refused candidate that brought much noise of its own must not hide later gains."""
+    spreads = {each[0].code: own_spread([history.merit(one.score) for one in each]) for each in repeated}
+    # Code that others were made from has been the trunk.
+    of_trunks = pool(spread for code, spread in spreads.items() if code not in history.steps or history.children[code])
+    if not of_trunks.sd:
+        return repeated
+
+    def is_erratic(code: str) -> bool:
+        return not history.children[code] and spreads[code].times(1 / ERRATIC).exceeds(of_trunks, ERRATIC_CHANCE)
+
+    return [series for series in repeated if not is_erratic(series[0].code)]
 
 
 def _paired_spread(

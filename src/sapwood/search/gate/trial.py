@@ -1,7 +1,7 @@
 """What to do next about one candidate: look again, keep it or refuse it. See docs/gate.md."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import islice
 
@@ -29,9 +29,12 @@ PLAINLY_AGAINST = 1.0
 BORNE_OUT = 3.0
 # In standard deviations: a gain or loss that is checked against a fresh score of the trunk.
 LARGE = 4.0
-# With fewer degrees of freedom than this behind the noise, a merge must pass a t-test with this tail.
+# With fewer degrees of freedom than this behind the noise, a decision must pass a t-test with this tail.
 KNOWN_NOISE = 10
 UNKNOWN_NOISE_TAIL = 0.002
+# The same, to judge by dev at all, and to tell whether the noise follows the seed.
+KNOWN_ON_DEV = 2.3
+KNOWN_PAIRS = 3
 # A look at the trunk also serves the candidates that come after.
 TRUNK_REUSE = 2.0
 # One look seldom changes a decision where a few would.
@@ -135,11 +138,15 @@ class Trial:
         return self._decision(Outcome.KEEP, main)
 
     def _screen(self, dev: Evidence) -> Look | Decision:
-        """Whether a first look at held-out data is worth its cost. That look is taken to tell as much as dev has."""
+        """Whether a first look at held-out data is worth its cost. Each is taken to tell as much as dev has."""
         stakes = self._stakes(dev, None)
         is_promising = stakes.belief.mean > stakes.bar
-        is_unsure = stakes.pay_for(1, dev.error, dev.error / math.sqrt(2))
-        if is_promising or is_unsure or (self._dev.drifts and self._price.is_cheap):
+        is_unsure = any(stakes.pay_for(looks, dev.error, dev.error / math.sqrt(1 + looks)) for looks in BATCHES)
+        # Under drift an old score tells little. So does the trunk's mean, if the noise may follow the seed.
+        may_follow_seed = (
+            bool(dev.sd) and self._main.noise.paired.df < KNOWN_PAIRS and max(self._dev.gaps(), default=0) > 0
+        )
+        if is_promising or is_unsure or (self._price.is_cheap and (self._dev.drifts or may_follow_seed)):
             return self._first_look()
         return self._refusal_on_dev(dev)
 
@@ -155,15 +162,18 @@ class Trial:
             stakes = self._stakes(None, main)
         if look := self._look_worth_taking(main, stakes):
             return look
-        if not keep:
-            return self._refusal(main)
-        return self._look_before_merging(main) or self._decision(Outcome.KEEP, main)
+        if self._price.is_cheap and main.sd and (look := self._precaution(main, keep=keep)):
+            return look
+        return self._decision(Outcome.KEEP, main) if keep else self._refusal(main)
 
     def _stakes(self, dev: Evidence | None, main: Evidence | None) -> _Stakes:
         leading = main or dev
         assert leading
         unit = leading.unit
         prior = self._prior(dev.unit if dev and not self._dev.drifts else unit)
+        if dev and main and main.sd > self._main.single.sd and not main.paired:
+            # Noise that the candidate has brought was in its dev score too.
+            dev = replace(dev, candidate_error=max(dev.candidate_error, main.sd))
         belief = believe(*_pooled(dev, main, unit), prior)
         bar = self._history.needed(leading.level) / unit + self._idle_cost(leading, prior) * belief.idle
         return _Stakes(unit, belief, bar, self._price.share * gain_of_an_attempt(prior.spread))
@@ -214,17 +224,19 @@ class Trial:
             return self._looks.toward_a_pair()
         return None
 
-    def _look_before_merging(self, main: Evidence) -> Look | None:
-        """Precautions that seldom change a decision, and so are for cheap looks only."""
-        if not (self._price.is_cheap and main.sd):
-            return None
-        # A few repeats may show far too little noise, by chance. An obvious gain need not wait for more.
+    def _precaution(self, main: Evidence, *, keep: bool) -> Look | None:
+        """Looks that seldom change a decision, and so are taken only where they are cheap."""
+        # A few repeats may show far too little noise or too much, by chance. An obvious result need not wait.
         known = self._main.single.df
-        is_obvious = main.gain > Spread(main.error, max(known, 1)).margin(UNKNOWN_NOISE_TAIL)
+        is_obvious = abs(main.gain) > Spread(main.error, max(known, 1)).margin(UNKNOWN_NOISE_TAIL)
         if known < KNOWN_NOISE and not is_obvious and (look := self._sharpest_look(main)):
             return look
+        # A second score shows whether it has brought noise of its own, and whether the noise follows the seed.
+        needs_second = keep or (self._main.noise.paired.df < KNOWN_PAIRS and not is_obvious)
+        if needs_second and main.looks < 2 and not self._main.drifts and self._looks.allows("candidate"):
+            return self._looks.at("candidate")
         # The machine may have changed since the trunk's last score.
-        if self._main.is_trunk_stale() and self._looks.allows("trunk"):
+        if keep and self._main.is_trunk_stale() and self._looks.allows("trunk"):
             return self._looks.at("trunk")
         return None
 
@@ -232,6 +244,9 @@ class Trial:
         """Notice a machine that has changed its speed, where the metric's name gives no warning of that."""
         if not self._price.is_cheap or self._price.looks_left < 1 or self._main.drifts:
             return None
+        knows_dev = self._dev.noise.seen.df >= KNOWN_ON_DEV or not self._dev.single.sd
+        if not knows_dev and len(self._dev.trunk_scores) <= self._history.goal.max_repeats:
+            return Look("trunk", "dev")
         # One odd score is a glitch, or the first of many. The next tells which.
         for weigher in (self._dev, self._main):
             merits = [self._history.merit(each.score) for each in weigher.trunk_scores]
