@@ -54,6 +54,21 @@ END_OF_VALUE = re.compile(r"[fFL]?[ \t]*(?:[,;)}\r\n#]|/[/*]|\Z)")
 COUNTER = re.compile(r"\b(\w+) *(?:[-+*/]=|\+\+)")
 # Changing these improves nothing, and a lucky seed is not a finding.
 NOT_A_SETTING = re.compile(r"(^|[\W_])(version|python|seed|random_state|port|id|else)($|[\W_])", re.I)
+# A run refuses a change of seed, so these must cover all that it takes for one.
+SEED_NAME = r"(?:seed(?:[_-]?val(?:ue)?)?[_\d]{0,5}|(?:random|rng)[_-]?state)"
+SEEDING_FUNCTION = (
+    r"(?:seed\w{0,20}!?|srand\w{0,2}|default_rng|Random(?:State)?|PRNGKey|random\.key|PCG64|NewSource|MersenneTwister"
+    r"|Xoshiro|(?:mt19937(?:_64)?|default_random_engine|minstd_rand)(?:[ ]\w{1,40})?)"
+)
+# What leads up to a seed, and the seed's expression.
+SEEDING = re.compile(
+    rf"""(?:{SEEDING_FUNCTION}[ ]?[({{]\s*+(?:seed[ ]?=[ ]?)?
+        | {SEED_NAME}(?:["']\]?|[ ]?:[ ]?[\w.\[\]| ]{{1,30}}+|[ ]u?int\d{{0,2}})?[ \t]*+(?:[:?]?=>?|<-|:-?)[ \t]*+
+        | {SEED_NAME}["'](?:[^()]{{0,100}}?default[ ]?=|,)\s*+
+        | (?:--|\#define[ ])[\w-]{{0,40}}{SEED_NAME}[ \t]++\(?
+        )(?P<value>[\w.]++(?:[ ]?[-+*][ ]?[\w.]++)*+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class Rank(IntEnum):
@@ -121,6 +136,7 @@ def scan(path: str, text: str) -> Iterator[Constant]:
     suffix = PurePosixPath(path).suffix.lower()
     in_config = suffix in CONFIG_COMMENTS
     counters = set(COUNTER.findall(text))
+    seed_positions, seed_variables = _seeds_in(text)
     times_seen: Counter[str] = Counter()
     for match in re.finditer(f"{COMMENTS[suffix]}|{STRING}|{LITERAL}", text, re.DOTALL):
         if not match["number"]:
@@ -132,8 +148,22 @@ def scan(path: str, text: str) -> Iterator[Constant]:
         times_seen[title] += 1
         if times_seen[title] > 1:
             title += f" (no. {times_seen[title]})"
-        rank = _rank(literal, counters, in_config)
+        is_seed = match.start() in seed_positions or literal.name in seed_variables
+        rank = Rank.STRUCTURAL if is_seed else _rank(literal, counters, in_config)
         yield Constant(path, literal.name, f"{title} in {path}", literal.value, rank, literal.span)
+
+
+def _seeds_in(text: str) -> tuple[set[int], set[str]]:
+    """The positions of the seeds' expressions, and the variables that serve nothing else."""
+    positions: set[int] = set()
+    uses_in_seeds: Counter[str] = Counter()
+    for match in SEEDING.finditer(text):
+        positions.update(range(*match.span("value")))
+        uses_in_seeds.update(re.findall(r"\w+", match["value"]))
+    if not positions:
+        return positions, set()
+    uses = Counter(re.findall(r"\w+", text))
+    return positions, {name for name, times in uses_in_seeds.items() if uses[name] == times + 1}
 
 
 def _literal_at(text: str, start: int, end: int) -> _Literal:

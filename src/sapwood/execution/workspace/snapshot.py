@@ -4,6 +4,7 @@ import os
 
 from sapwood.execution.folder import RefusedChangeError
 from sapwood.execution.workspace.forgery import count_forgeries, count_reports
+from sapwood.execution.workspace.seeds import changed_seed, may_fix_seed
 from sapwood.execution.workspace.workspace import Workspace
 from sapwood.failure import Cause
 from sapwood.task.blocks import violation
@@ -13,6 +14,7 @@ from sapwood.text import list_some
 MAX_CHANGED_FILES = 5_000
 MAX_CHANGED_BYTES = 50_000_000
 BYTES_PER_MB = 1_000_000
+GIT_NOT_FOUND = 128
 # What a refusal names.
 FORBIDDEN_PATHS_SHOWN = 5
 HIDDEN_PATHS_SHOWN = 3
@@ -118,6 +120,7 @@ def _check_content(workspace: Workspace, path: str) -> None:
     is_binary = "\0" in text and "\N{REPLACEMENT CHARACTER}" in text
     if not is_binary:
         _check_code(workspace, path, text)
+        _check_seeds(workspace, path, text)
 
 
 def _check_code(workspace: Workspace, path: str, new_text: str) -> None:
@@ -143,6 +146,19 @@ def _check_code(workspace: Workspace, path: str, new_text: str) -> None:
     if adds_forgery and not count_reports(old_text, task.metric):
         raise ForgedScoreError(
             f"{path} now reports {task.metric} itself and exits, so it may be forged. Only the evaluator reports it."
+        )
+
+
+def _check_seeds(workspace: Workspace, path: str, new_text: str) -> None:
+    """Against the workspace's own commit, since a seed that an earlier attempt added is as fixed as the baseline's."""
+    if not may_fix_seed(path, new_text):
+        return
+    # A file that is new gives no text.
+    old = workspace.settings.repository.run("cat-file", "blob", f"{workspace.commit}:{path}", ok=(0, GIT_NOT_FOUND))
+    if old and (change := changed_seed(path, old.decode(errors="replace"), new_text)):
+        raise RefusedChangeError(
+            f"{path}, line {change.new.line_number}, changes a random seed from {change.old.value} to "
+            f"{change.new.value}. A change of seed is never a gain, so put the seed back to {change.old.value}."
         )
 
 
