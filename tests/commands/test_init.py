@@ -10,7 +10,10 @@ import tomllib
 import pytest
 
 import sapwood
+from sapwood.commands.init.measure import Baseline, findings_from
 from sapwood.commands.init.task_file import task_text
+from sapwood.engine.project import find_project
+from sapwood.execution.evaluation.reading import Reading
 from testbed.project import FILES, SECRET, Project
 from testbed.server import Reply, Server, call
 
@@ -119,6 +122,41 @@ def test_it_asks_in_a_terminal_and_measures_noise_and_time(tmp_path):
     assert found["evaluation_seconds"]["high"] > found["evaluation_seconds"]["low"] > 20 * found["seconds"] > 4
 
 
+def test_advice_and_a_crash_by_chance_are_told_and_stay_readable_in_the_file(tmp_path):
+    script = (
+        "import os, random\nassert os.environ['SAPWOOD_SEED'] != '0'\n"
+        "random.seed(42)  # \x1b\nprint('accuracy:', random.random())\n"
+    )
+    project = bare(tmp_path, {"eval.py": script})
+    said = project.cli("init", "--direction", "maximize").stdout
+    mend = '    random.seed(int(os.environ.get("SAPWOOD_SEED", 42)))'
+    for expected in ("failed in 1 of 4 runs", "can only be `exact`", "eval.py, line 3,", mend, '{"accuracy": mean'):
+        assert expected in said
+    assert written(project)["metric"] == "accuracy"
+    heading = (project.root / "sapwood.toml").read_text().partition("\n\n")[0].splitlines()
+    assert any(line.startswith(f"# {mend}") for line in heading)
+    assert max(map(len, heading)) <= 102
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores", "seconds", "gate_evaluations"),
+    [
+        ("loss", [1, 1], 2, 20 * 0.8 + 4),
+        ("loss", [1, 2], 2, 20 * 3 + 10),
+        ("seconds", [1, 2], 2, 20 * 6 + 12),
+        ("loss", [1, 2], 600, 20 * 0.4 + 10),
+    ],
+)
+def test_the_estimate_follows_the_kind_and_the_price_of_an_evaluation(
+    tmp_path, metric, scores, seconds, gate_evaluations
+):
+    task = find_project(Project(tmp_path, metric=metric, direction="minimize").root, None, {}).task
+    readings = [Reading(score=score, seconds=seconds) for score in scores]
+    time = findings_from(task, Baseline({"dev": readings, "test": readings}, [])).evaluation_seconds
+    assert time.low / seconds == pytest.approx(4 + 20 + gate_evaluations)
+    assert time.high / seconds == pytest.approx(4 + 80 + gate_evaluations)
+
+
 def test_the_repository_s_code_runs_only_in_the_sandbox(tmp_path):
     outside = tmp_path / "escaped"
     script = f"import os\nos.system('touch {outside} here')\nprint(int(os.path.exists('.git')))\n"
@@ -179,5 +217,5 @@ def test_a_model_drafts_the_evaluator_and_the_split_for_the_user_to_confirm(tmp_
 )
 def test_any_text_survives_the_task_file(text):
     table = {"goal": text, "sandbox": {"mount": {"/a b": text}}}
-    loaded = tomllib.loads(task_text(table, ["a note\nof two lines"]))
+    loaded = tomllib.loads(task_text(table, ["a note\nof two lines", text]))
     assert (loaded["goal"], loaded["sandbox"]) == (text, table["sandbox"])

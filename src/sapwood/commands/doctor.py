@@ -1,11 +1,14 @@
 """Check, one by one, all that a run needs."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from sapwood.agents.team import TeamFactory
-from sapwood.commands.scratch import baseline_reading, scratch_pool
+from sapwood.commands.advice import advice_on, crash_notes
+from sapwood.commands.scratch import SLOW_SECONDS, baseline_tries, scratch_pool
 from sapwood.errors import SapwoodError
+from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import check_patterns
 from sapwood.execution.workspace.pool import Pool
@@ -15,6 +18,9 @@ from sapwood.task.schema import Task
 from sapwood.text import count, duration, list_some, number
 
 FILES_NAMED = 5
+# As wide as a finding's mark.
+NOTE_INDENT = "     "
+SEED_NOT_TRIED = "Dev takes over a minute, so it was not run again to see whether its score depends on the seed."
 
 
 @dataclass(frozen=True)
@@ -65,10 +71,12 @@ async def _examine_evaluation(project: Project, report: Report) -> None:
             step = "files"
             report(_files(pool.settings))
             step = "baseline"
+            check_notes = []
             if project.task.evaluate.check:
-                await baseline_reading(pool, "check", 0)
-            for split in project.task.evaluate.search_splits:
-                report(await _baseline(pool, split))
+                check_notes = crash_notes("check", [await baseline_tries(pool, "check", 0)])
+            report(await _dev_baseline(pool, check_notes))
+            if project.task.evaluate.test:
+                report(await _test_baseline(pool))
     except SapwoodError as error:
         report(Finding.failed(step, error))
 
@@ -88,12 +96,32 @@ def _files(settings: WorkspaceSettings) -> Finding:
     return Finding("files", f"{may_edit}; hidden: {list_some(hidden, FILES_NAMED) or 'nothing'}", screened=may_edit)
 
 
-async def _baseline(pool: Pool, split: str) -> Finding:
-    reading = await baseline_reading(pool, split, 0)
-    detail = f"{split} {number(reading.score)} in {duration(reading.seconds)}"
+async def _dev_baseline(pool: Pool, check_notes: list[str]) -> Finding:
+    scored = [await baseline_tries(pool, "dev", 0)]
+    first = scored[0].reading
+    notes = list(check_notes)
+    # With items there is no advice to give, whatever a second seed would show.
+    if not first.items:
+        if first.seconds > SLOW_SECONDS:
+            notes.append(SEED_NOT_TRIED)
+        else:
+            scored.append(await baseline_tries(pool, "dev", 1))
+    notes += crash_notes("dev", scored)
+    notes += advice_on(pool.settings, [tries.reading for tries in scored])
+    return Finding("baseline", _describe("dev", first, notes))
+
+
+async def _test_baseline(pool: Pool) -> Finding:
+    tries = await baseline_tries(pool, "test", 0)
+    detail = _describe("test", tries.reading, crash_notes("test", [tries]))
+    return Finding("baseline", detail, screened="the held-out command works")
+
+
+def _describe(split: str, reading: Reading, notes: list[str]) -> str:
+    summary = f"{split} {number(reading.score)} in {duration(reading.seconds)}"
     if reading.items:
-        detail += f", {count(len(reading.items), 'item')}"
-    return Finding("baseline", detail, screened=None if split == "dev" else "the held-out command works")
+        summary += f", {count(len(reading.items), 'item')}"
+    return "\n".join([summary, *(textwrap.indent(note, NOTE_INDENT) for note in notes)])
 
 
 async def _agents(task: Task) -> Finding:

@@ -1,30 +1,52 @@
 """Measure a new task's baseline, and say what a user should know of it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import mean, stdev
 
-from sapwood.commands.scratch import baseline_reading, scratch_pool
+from sapwood.commands.advice import advice_on, crash_notes, is_timing
+from sapwood.commands.scratch import SLOW_SECONDS, Tries, baseline_tries, scratch_pool
 from sapwood.execution.evaluation.reading import Reading
 from sapwood.execution.project import Project
 from sapwood.execution.workspace.checkout import check_patterns
 from sapwood.execution.workspace.pool import Pool
 from sapwood.search.budget import Limits
+from sapwood.search.gate.claim import MOST_PAIRS, MOST_PAIRS_OF_TIMINGS
+from sapwood.search.gate.price import CHEAP, DEAR, PATIENCE_SECONDS
 from sapwood.task.schema import Task
 from sapwood.text import duration, list_some, number
 
 # Dev is repeated, to show its noise.
 DEV_RUNS = 3
 SLOW_DEV_RUNS = 2
-SLOW_SECONDS = 60
 # How often a run measures its baseline.
 BASELINE_EVALUATIONS = 2
-# What the gate adds at most to an attempt, on average, and the final measurement's pairs: see docs/gate.md.
-GATE_EVALUATIONS = 2.5
-FINAL_EVALUATIONS = 10
 NAMES_LISTED = 20
 
-Readings = dict[str, list[Reading]]
+
+@dataclass(frozen=True)
+class GateUse:
+    """What the gate spends on one kind of evaluator: see docs/gate.md."""
+
+    # Evaluations that it adds to an attempt, on average, where they are cheap.
+    per_attempt: float
+    final_pairs: int
+
+
+NEVER_VARIES = GateUse(per_attempt=0.8, final_pairs=2)
+NOISY = GateUse(per_attempt=3, final_pairs=MOST_PAIRS)
+TIMING = GateUse(per_attempt=6, final_pairs=MOST_PAIRS_OF_TIMINGS)
+# For every kind, where they are dear.
+DEAR_PER_ATTEMPT = 0.4
+
+
+@dataclass(frozen=True)
+class Baseline:
+    # Of each split, and of the check.
+    readings: dict[str, list[Reading]]
+    # On what the evaluator should do otherwise.
+    advice: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,38 +70,43 @@ class Findings:
     notes: list[str]
 
 
-async def measure_baseline(project: Project, tell: Callable[[str], None]) -> Readings:
-    """The readings of each split, and of the check. The final split stays sealed."""
+async def measure_baseline(project: Project, tell: Callable[[str], None]) -> Baseline:
+    """The final split stays sealed."""
     evaluate = project.task.evaluate
     splits = list(evaluate.search_splits)
     if evaluate.check:
         splits.append("check")
     readings = {}
+    advice = []
     async with scratch_pool(project) as pool:
         check_patterns(project.repository, pool.settings.rules, pool.settings.layout)
         for split in splits:
             tell(f"Running the {split} command (sandbox: {pool.settings.sandbox.name}).")
-            readings[split] = await _measure_split(pool, split)
-    return readings
+            scored = await _measure_split(pool, split)
+            readings[split] = [tries.reading for tries in scored]
+            advice += crash_notes(split, scored)
+        advice += advice_on(pool.settings, readings["dev"])
+    return Baseline(readings, advice)
 
 
-async def _measure_split(pool: Pool, split: str) -> list[Reading]:
-    first = await baseline_reading(pool, split, 0)
-    readings = [first]
+async def _measure_split(pool: Pool, split: str) -> list[Tries]:
+    first = await baseline_tries(pool, split, 0)
+    scored = [first]
     if split == "dev":
-        runs = SLOW_DEV_RUNS if first.seconds > SLOW_SECONDS else DEV_RUNS
+        runs = SLOW_DEV_RUNS if first.reading.seconds > SLOW_SECONDS else DEV_RUNS
         for seed in range(1, runs):
-            readings.append(await baseline_reading(pool, split, seed))
-    return readings
+            scored.append(await baseline_tries(pool, split, seed))
+    return scored
 
 
-def findings_from(task: Task, readings: Readings) -> Findings:
+def findings_from(task: Task, baseline: Baseline) -> Findings:
+    readings = baseline.readings
     scores = [reading.score for reading in readings["dev"] if reading.score is not None]
     noise = stdev(scores)
     seconds_by_split = {}
     for split, repeats in readings.items():
         seconds_by_split[split] = mean(reading.seconds for reading in repeats)
-    time = _evaluation_time(task, seconds_by_split)
+    time = _evaluation_time(task, seconds_by_split, _gate_use(task, readings["dev"][0], noise))
 
     variation = f"standard deviation {noise:.2g}" if noise else "the same each time"
     notes = [
@@ -91,18 +118,33 @@ def findings_from(task: Task, readings: Readings) -> Findings:
     ]
     if task.files.edit is None:
         notes.append("Agents may change any unprotected file, dev data included. Narrow that in files.edit.")
+    notes += baseline.advice
     return Findings(mean(scores), noise, seconds_by_split["dev"], time, notes)
 
 
-def _evaluation_time(task: Task, seconds_by_split: dict[str, float]) -> EvaluationTime:
-    """At the least, each attempt has one round. At the most, it has all its rounds and goes to the gate."""
+def _gate_use(task: Task, dev: Reading, noise: float) -> GateUse:
+    if not noise:
+        return NEVER_VARIES
+    return TIMING if is_timing(task, dev) else NOISY
+
+
+def _evaluation_time(task: Task, seconds_by_split: dict[str, float], gate_use: GateUse) -> EvaluationTime:
+    """At the least, each attempt has one round, and at the most all its rounds. The rest is the same for both."""
     attempts = Limits().or_default().attempts or 0
     round_seconds = seconds_by_split["dev"] + seconds_by_split.get("check", 0)
     gate_seconds = seconds_by_split[task.evaluate.gate_split]
-    longest_attempt = task.search.rounds * round_seconds + GATE_EVALUATIONS * gate_seconds
-    low = attempts * round_seconds + BASELINE_EVALUATIONS * sum(seconds_by_split.values())
-    high = attempts * longest_attempt + FINAL_EVALUATIONS * gate_seconds
+    looks = attempts * _looks_per_attempt(gate_use, gate_seconds) + 2 * gate_use.final_pairs
+    rest = looks * gate_seconds + BASELINE_EVALUATIONS * sum(seconds_by_split.values())
+    low = attempts * round_seconds + rest
+    high = attempts * task.search.rounds * round_seconds + rest
     return EvaluationTime(attempts, low, high)
+
+
+def _looks_per_attempt(gate_use: GateUse, seconds: float) -> float:
+    """From the figure for cheap looks down to that for dear ones, on a log scale of a look's price."""
+    share = max(CHEAP, min(seconds / PATIENCE_SECONDS, DEAR))
+    dearness = math.log(share / CHEAP) / math.log(DEAR / CHEAP)
+    return gate_use.per_attempt + dearness * (DEAR_PER_ATTEMPT - gate_use.per_attempt)
 
 
 def _held_out_note(task: Task) -> str:

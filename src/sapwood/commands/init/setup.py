@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from sapwood.commands.init.guess import guess_evaluators, guess_held_out
-from sapwood.commands.init.measure import NAMES_LISTED, Findings, Readings, findings_from, measure_baseline
+from sapwood.commands.init.measure import NAMES_LISTED, Baseline, Findings, findings_from, measure_baseline
 from sapwood.commands.init.split_command import run_split_command
 from sapwood.commands.init.task_file import task_text
 from sapwood.engine.diagnosis import BaselineFailedError
@@ -195,14 +195,14 @@ class Setup:
 
     def _prove_task(self) -> Findings:
         """Measure the baseline, and fill in the keys that had to wait for it."""
-        readings = self._measure_with_any_metric()
+        baseline = self._measure_with_any_metric()
         task = self._project().task
         self._set({"metric": task.metric, "direction": task.direction})
         if "goal" not in self.table:
             self._need("goal", "What should the agents aim for?", f"{task.direction.capitalize()} {task.metric}.")
-        return findings_from(task, readings)
+        return findings_from(task, baseline)
 
-    def _measure_with_any_metric(self) -> Readings:
+    def _measure_with_any_metric(self) -> Baseline:
         """If no metric is set and the default is not reported, take one that is."""
         try:
             return self._measure()
@@ -215,7 +215,7 @@ class Setup:
             self.table.setdefault("metric", names[0])
             return self._measure()
 
-    def _measure(self) -> Readings:
+    def _measure(self) -> Baseline:
         return asyncio.run(measure_baseline(self._project(), self.tell))
 
     def _set_roles(self) -> None:

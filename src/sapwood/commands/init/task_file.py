@@ -2,12 +2,15 @@
 
 import json
 import re
+import textwrap
 from dataclasses import dataclass
 
 from sapwood.task.formats.common import Table
 
 NEEDS_ESCAPING = re.compile('["\n]')
 NOT_ALLOWED_IN_LITERAL = re.compile(r"'''|[\x00-\x08\x0b-\x1f\x7f]")
+NOT_ALLOWED_IN_COMMENT = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+COMMENT_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,13 @@ SECTION_HELP = {
 
 
 def task_text(table: Table, heading: list[str]) -> str:
-    """Each text of the `heading` becomes a comment of one line."""
-    lines = [f"# {' '.join(text.split())}" for text in heading]
+    """The texts of the `heading` become comments."""
+    lines: list[str] = []
+    for text in heading:
+        # A text of several paragraphs is set off from the one before.
+        if lines and "\n" in text:
+            lines.append("#")
+        lines += _comment_lines(text)
     top_level = {key: table[key] for key in TOP_LEVEL_HELP if key in table}
     lines.append("")
     lines += _key_lines(top_level, TOP_LEVEL_HELP)
@@ -60,6 +68,18 @@ def task_text(table: Table, heading: list[str]) -> str:
         lines += ["", f"[{name}]"]
         lines += _key_lines(table.get(name, {}), help_by_key)
     return "\n".join(lines) + "\n"
+
+
+def _comment_lines(text: str) -> list[str]:
+    """Prose is wrapped. An indented line is code, and stays whole."""
+    lines = []
+    for paragraph in text.split("\n"):
+        clean = NOT_ALLOWED_IN_COMMENT.sub(" ", paragraph)
+        if clean.startswith(" "):
+            lines.append(clean)
+        else:
+            lines += textwrap.wrap(clean, COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return [f"# {line}" for line in lines]
 
 
 def _key_lines(values: Table, help_by_key: dict[str, KeyHelp]) -> list[str]:
