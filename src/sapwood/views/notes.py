@@ -106,7 +106,7 @@ def _on_luck(state: RunState) -> list[Note]:
     missed = sum(gain <= 0 for gain in gains)
     tried = f"Of {count(len(gains), 'change')} that gained on dev and went on to test"
     if not missed:
-        return [Note(f"{tried}, none failed to gain there.")]
+        return [Note(f"{tried}, none failed to gain there. A seed that both splits share could still be lucky.")]
     text = (
         f"MAY BE LUCK: the evaluator never varies, so a lucky change looks like a true gain. {tried}, {missed:,} did "
         "not gain there. Have the evaluator use SAPWOOD_SEED, or report items; `sapwood doctor` shows how."
