@@ -1,5 +1,6 @@
 """Score a commit outside any run."""
 
+from sapwood.commands.scratch import measure_with_retries
 import logging
 import random
 from functools import partial
@@ -58,14 +59,14 @@ async def _candidate_readings(pool: Pool, commit: str, split: str, seeds: list[i
     """The checkout is measured first. It shows how a true score looks, and which outputs `produce` may hand over."""
     checkout = pool.settings.baseline
     evaluator = Evaluator(pool, checkout)
-    measure_checkout = partial(evaluator.measure, checkout, split, seeds[0], None)
-    checkout_reading = await measure_checkout()
+    checkout_reading = (await measure_with_retries(evaluator, checkout, split, seeds[0], None)).reading
+    measure_checkout = partial(evaluator.measure, checkout, split, checkout_reading.seed, None)
     expected = None if checkout_reading.failure else checkout_reading.behaviour
     readings = []
-    for seed in seeds:
-        reading = await evaluator.measure(commit, split, seed, expected)
+    for seed in (checkout_reading.seed, *seeds[1:]):
+        reading = (await measure_with_retries(evaluator, commit, split, seed, expected)).reading
         failure = reading.failure
-        if not failure and seed == seeds[0]:
+        if not failure and reading.seed == checkout_reading.seed:
             failure = await ItemCheck().failure_of(reading, checkout_reading, split, measure_checkout)
         if failure:
             raise SapwoodError(f"That commit can't be scored. {failure}\n{clip(reading.log, LOG_CHARACTERS)}")

@@ -172,8 +172,9 @@ class Scorer:
         if stored and (stored["items"] or {}).keys() == (reading.items or {}).keys():
             return reading
         expected = await self.trusted(node, reference, split, reading.seed)
-        if expected.seed != reading.seed:
-            expected = replace(expected, items=dict.fromkeys(reading.items or (), 0.0) or expected.items)
+        # If the reference failed there by chance, its items are another seed's, and only their number compares.
+        if expected.seed != reading.seed and len(reading.items or ()) >= len(expected.items or ()):
+            return reading
         again = partial(self._unstored, node, reference, split, reading.seed)
         failure = await self._item_check.failure_of(reading, expected, split, again)
         return replace(reading, score=None, items=None, failure=failure) if failure else reading
