@@ -1,12 +1,11 @@
 """Score a commit outside any run."""
 
-from sapwood.commands.scratch import measure_with_retries
 import logging
 import random
 from functools import partial
 from statistics import mean
 
-from sapwood.commands.scratch import baseline_reading, scratch_pool
+from sapwood.commands.scratch import baseline_reading, measure_with_retries, scratch_pool
 from sapwood.engine.item_check import ItemCheck
 from sapwood.errors import SapwoodError, UsageError
 from sapwood.execution.evaluation.evaluator import Evaluator
