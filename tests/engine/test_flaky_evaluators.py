@@ -1,5 +1,7 @@
 """A failure that may be chance is tried again. A candidate that fails more often than other code is refused."""
 
+import json
+
 import pytest
 
 from testbed.project import Project, set_value, statuses, write_solution
@@ -21,21 +23,17 @@ def test_one_failure_in_five_costs_no_start_no_gain_and_no_result(tmp_path, seed
 
 
 def test_a_candidate_that_crashes_on_half_the_seeds_is_refused_and_the_user_is_told(tmp_path):
-    crashes = write_solution(
-        "import os\nassert os.environ['SAPWOOD_SPLIT'] == 'dev' or int(os.environ['SAPWOOD_SEED']) % 2\nVALUE = 50"
-    )
+    works = "os.environ['SAPWOOD_SPLIT'] == 'dev' or int(os.environ['SAPWOOD_SEED']) % 3 == 0"
+    crashes = write_solution(f"import os\nassert {works}\nVALUE = 50")
     project = Project(tmp_path, NOISY, ideas=[crashes, set_value(20)])
     run = project.run()
     assert statuses(run) == ["done", "merged"]
     assert "fail" in project.json("show", "1")["gate"]["note"]
 
 
-def test_a_check_that_passes_only_now_and_then_is_not_tried_until_it_does(tmp_path):
-    check = "grep -q 'VALUE = 1$' solution.py || test $SAPWOOD_SEED != $(cat first_seed)"
-    project = Project(
-        tmp_path, {"first_seed": "0"}, ideas=[set_value(5)], evaluate={"check": "echo $SAPWOOD_SEED; false"}
-    )
-    seed = next(line.strip(" |") for line in project.refusal().splitlines() if line.strip(" |").isdigit())
-    project.write({"first_seed": seed})
-    project.set_task(evaluate={"check": check})
-    assert statuses(project.run()) == ["failed"]
+def test_a_check_that_fails_is_not_tried_until_it_passes(tmp_path):
+    project = Project(tmp_path, ideas=[set_value(5)], evaluate={"check": "grep -q 'VALUE = 1$' solution.py"})
+    result = project.cli("run", "--verbose", "--json")
+    assert statuses(json.loads(result.stdout)) == ["failed"]
+    # The baseline, the candidate, and the trunk again to show that the fault is the candidate's.
+    assert result.stderr.count("the check evaluation of") == 3

@@ -69,7 +69,14 @@ def test_an_outage_in_the_final_measurement_is_not_the_winners_failure(tmp_path)
     switch.set()
     assert result_of(process, code=1)["objection"] is None
     switch.set("data")
-    assert project.json("resume")["gain"] == {"value": 4, "low": 4, "high": 4, "repeats": 2, "split": "final"}
+    assert project.json("resume")["gain"] == {
+        "value": 4,
+        "low": None,
+        "high": None,
+        "repeats": 2,
+        "split": "final",
+        "verdict": "exact",
+    }
 
 
 def kill(marker):

@@ -26,7 +26,13 @@ def test_the_result_follows_the_contract(finished):
     assert (run["state"], run["stop_reason"], run["branch"]) == ("finished", "exhausted", f"sapwood/{run['run']}")
     assert (run["baseline"]["dev"], run["baseline"]["test"]) == (1, 1001.125)
     assert (run["best"]["dev"], run["best"]["test"]) == (8, 1008.125)
-    assert [run["gain"][key] for key in ("value", "low", "high", "split")] == [7, 7, 7, "test"]
+    assert [run["gain"][key] for key in ("value", "low", "high", "split", "verdict")] == [
+        7,
+        None,
+        None,
+        "test",
+        "exact",
+    ]
     assert [run["spent"][key] for key in ("attempts", "tokens", "usd")] == [6, 0, None]
     assert run["nodes"][0]["parent"] is None
     assert statuses(run) == ["merged", "done", "failed", "failed", "merged", "failed"]

@@ -22,7 +22,7 @@ def put(name, value):
 def test_a_step_that_a_later_one_makes_needless_leaves_the_branch(tmp_path):
     ideas = [put("a", 3), put("c", 1), put("b", 5)]
     project = Project(tmp_path, PARTS, ideas=ideas, files={"edit": ["a.py", "b.py", "c.py"]})
-    run = project.run()
+    run = project.run("--attempts", 3)
     assert (statuses(run), run["gain"]["value"]) == (["pruned", "merged", "merged"], 6)
     assert project.git("diff", "--name-only", "main", run["branch"]).split() == ["b.py", "c.py"]
     assert project.git("rev-parse", run["branch"]).strip() == run["best"]["commit"]

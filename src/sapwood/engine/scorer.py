@@ -41,6 +41,9 @@ CONTROL_FACTOR = 2
 CONTROL_SLACK_SECONDS = 10.0
 # A broken connection or a lost GPU shows as one of these.
 MAY_BE_CHANCE = (Cause.CRASHED, Cause.NO_VALUE)
+TRIES_WHEN_FLAKY = 7
+SCORES_TO_SEEM_RELIABLE = 20
+LONG_WAIT_SECONDS = 60
 
 
 class FailedReadingError(OutageError):
@@ -204,9 +207,13 @@ class Scorer:
                 return True
         return False
 
+    def _most_tries(self) -> int:
+        """Where one evaluation in ten fails, four in a row will in the course of a long run."""
+        return TRIES_WHEN_FLAKY if self._journal.state.flaky_splits else TRIES
+
     def _seeds_to_try(self, seed: int) -> list[int]:
         """A failure may follow from the seed, so each try has its own."""
-        return [seed, *(self.seed(f"{seed}/{retry}") for retry in range(1, TRIES))]
+        return [seed, *(self.seed(f"{seed}/{retry}") for retry in range(1, self._most_tries()))]
 
     def _stored(self, git_tree: str, split: str, seeds: list[int]) -> Reading | None:
         # Only a git tree that has failed by chance has a score on a later seed.
@@ -251,7 +258,7 @@ class Scorer:
                 has_asked_trunk = True
                 if await self._trunk_fails_too(node, commit, split, seeds[0], reading):
                     deserved = tries + 1
-            if tries >= min(deserved, TRIES):
+            if tries >= min(deserved, len(seeds)):
                 return replace(reading, seed=seeds[0])
         if tries > 1:
             self._journal.emit(events.FailedByChance(git_tree, split, failures=tries - 1))
@@ -266,18 +273,26 @@ class Scorer:
         assert failed.failure
         flaky_splits = self._journal.state.flaky_splits
         has_worked = bool(self.gate.history.of(git_tree, "dev"))
-        if is_trusted and (has_worked or failed.failure.cause in MAY_BE_CHANCE):
-            return TRIES
+        may_be_chance = failed.failure.cause in MAY_BE_CHANCE
+        if is_trusted and has_worked:
+            return self._most_tries()
+        if is_trusted and may_be_chance:
+            # The baseline's first failure is most often a mistake in the task, which the user is waiting to hear of.
+            return 2 if failed.seconds > LONG_WAIT_SECONDS else TRIES
         if failed.killed:
             return 2
-        if failed.failure.cause not in MAY_BE_CHANCE:
+        if not may_be_chance:
             return 1
         if split == "check":
             # A check that passes only now and then has found a fault, unless it does so on the trunk too.
             return TRIES if split in flaky_splits else 1
-        if has_worked or flaky_splits:
+        if has_worked:
+            return self._most_tries()
+        if flaky_splits:
             return TRIES
-        return 2 if self.price().is_cheap else 1
+        if not self.price().is_cheap:
+            return 1
+        return 3 if self.gate.history.count < SCORES_TO_SEEM_RELIABLE else 2
 
     async def _trunk_fails_too(self, node: str, commit: str, split: str, seed: int, failed: Reading) -> bool:
         state = self._journal.state
@@ -302,7 +317,7 @@ class Scorer:
 
     def _broken(self, commit: str, reading: Reading) -> FailedReadingError:
         what = "baseline" if commit == self._journal.state.baseline else "trunk"
-        return FailedReadingError(f"The {what} could not be scored in {TRIES} tries.", reading)
+        return FailedReadingError(f"The {what} could not be scored in {self._most_tries()} tries.", reading)
 
     async def _unstored(self, node: str, commit: str, split: str, seed: int) -> Reading:
         async def look() -> Reading:
