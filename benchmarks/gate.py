@@ -73,6 +73,7 @@ HEAD = [
     "no-ops kept per 100 (one look)",
     "runs of no-ops `proved`, %",
     "interval covers, %",
+    "true gains called `worse`, %",
 ]
 
 
@@ -96,6 +97,7 @@ def cells(pool, world, seeds, evaluations=None):
         f"{per_100[0]:.1f} ({per_100[1]:.1f})",
         f"{100 * fmean(run.claim.verdict == 'proved' for run in our_no_ops):.1f}",
         coverage([run for each in ours for run in each]),
+        f"{100 * fmean(run.claim.verdict == 'worse' for each in ours for run in each if run.gain > 0):.1f}",
     ]
 
 

@@ -167,6 +167,8 @@ class Sapwood(Rule):
 
     def reopen_refusals(self):
         for parent, code in [each for each in self.refused if each[1] > self.attempts - 30]:
+            if not self.has_room():
+                break
             price = self.price()
             if not (self.gate.has_varied and price.is_cheap and self.gate.would_keep(str(parent), str(code), price)):
                 continue

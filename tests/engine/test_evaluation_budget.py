@@ -30,6 +30,19 @@ def test_the_cap_holds_and_goes_mostly_to_attempts(tmp_path, parallel):
     assert run["spent"]["attempts"] >= (13 if parallel == 1 else 9)
 
 
+@pytest.mark.parametrize("evaluations", [8, 9, 10])
+def test_no_attempt_starts_whose_graft_could_not_be_gated(tmp_path, evaluations):
+    contents = {
+        "eval.py": "import a, b\nprint('score:', a.VALUE + b.VALUE)\n",
+        "a.py": "VALUE = 0\n",
+        "b.py": "VALUE = 0\n",
+    }
+    project = Project(tmp_path, contents, ideas=[], files={"edit": ["a.py", "b.py"]})
+    project.set_ideas(["echo 'VALUE = 3' > a.py", "echo 'VALUE = 50' > b.py"], batch=2)
+    run = project.run("--evaluations", evaluations, "--parallel", 2)
+    assert (statuses(run), run["gain"]["value"]) == (["merged", "merged"], 53)
+
+
 def test_a_models_rounds_leave_room_for_the_gate(tmp_path):
     class Eager(Researcher):
         def steps(self, idea):

@@ -33,6 +33,17 @@ def test_a_step_that_a_later_one_makes_needless_leaves_the_branch(tmp_path):
     assert (resumed["branch"], resumed["gain"]["value"]) == (run["branch"], 7)
 
 
+def test_a_dropped_step_can_be_retried_and_the_data_can_change_before_the_end(tmp_path):
+    evaluator = "import a, b\nprint('score:', max(a.VALUE, b.VALUE) + a.VALUE * int(open('ignored/weight').read()))\n"
+    contents = {**PARTS, "eval.py": evaluator, "ignored/weight": "0", ".gitignore": "ignored/\n"}
+    project = Project(tmp_path, contents, ideas=[put("a", 3), put("b", 5)], files={"edit": ["a.py", "b.py"]})
+    assert statuses(project.run()) == ["pruned", "merged"]
+    project.write({"ignored/weight": "10"})
+    sapwood.steer("retry", repo=project.root, node="1")
+    run = project.json("resume")
+    assert (statuses(run), run["gain"]["value"]) == (["merged", "merged"], 35)
+
+
 def test_a_step_that_helps_only_on_held_out_data_stays(tmp_path):
     evaluator = "import sys, a, b\nprint('score:', max(a.VALUE, b.VALUE) + a.VALUE * (sys.argv[1] == 'test'))\n"
     project = Project(tmp_path, {**PARTS, "eval.py": evaluator}, ideas=[put("a", 3), put("b", 5)])

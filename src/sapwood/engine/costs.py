@@ -77,7 +77,9 @@ class Costs:
         if spare == math.inf:
             return spare
         each = 2 if self._gate.needs_pairs() else 1
-        return spare - each * len(self._journal.state.tree.running)
+        running = len(self._journal.state.tree.running)
+        # All but the first may have to be scored again, on a trunk that has moved.
+        return spare - each * running - max(running - 1, 0)
 
     def seconds_left(self) -> float | None:
         limit = self._journal.state.ledger.limits.time

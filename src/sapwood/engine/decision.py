@@ -137,12 +137,23 @@ class Judge:
     async def _on_trunk(self, node: Node) -> str | None:
         """The commit that would take the trunk's place, or None if the change conflicts with it."""
         attempt = self._session.state.attempts[node.id]
-        if attempt.base == "parent":
+        if attempt.retries and attempt.against and attempt.candidate:
+            return await self._graft_again(node, attempt.against, attempt.candidate)
+        if attempt.base == "parent" and not attempt.retries:
             return node.last_commit
         grafted = await graft_on_trunk(self._session, node)
         if grafted and attempt.base == "stack" and attempt.stacked and self._has_gained(node):
             return await self._with_or_without_parent(node, grafted)
         return grafted
+
+    async def _graft_again(self, node: Node, before: str, after: str) -> str | None:
+        """Its own change alone, since a node that was dropped is among the trunk's ancestors."""
+        session = self._session
+        trunk = session.state.trunk
+        if before == trunk:
+            return after
+        git_tree = await in_thread(lambda: session.repository.graft(before, after, trunk))
+        return await commit_for_node(session, git_tree, trunk, node) if git_tree else None
 
     async def _with_or_without_parent(self, node: Node, stacked: str) -> str:
         """A gain made on a parent that did harm may be worth more alone."""

@@ -269,10 +269,11 @@ class Search:
         return self._spent_limit or self.session.budget_guard.short_of("executor")
 
     def _evaluations_for_attempt(self) -> int:
-        """A new attempt's round and look, and a round for each under way that has had none."""
+        """A new attempt's round, look and any graft, and a round for each under way that has had none."""
         without_round = sum(not node.rounds for node in self.tree.running.values())
         pair = 1 if self.session.scorer.gate.needs_pairs() else 0
-        return FEWEST_FOR_ATTEMPT + pair + without_round
+        graft = 1 if self.tree.running else 0
+        return FEWEST_FOR_ATTEMPT + pair + graft + without_round
 
     def _has_reached_target(self) -> bool:
         target = self.task.search.target

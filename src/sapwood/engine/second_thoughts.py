@@ -105,7 +105,9 @@ async def _is_no_worse(session: Session, node: Node, leaner: str, *, in_doubt: b
     scorer = session.scorer
     trunk = session.state.trunk
     for split in session.task.evaluate.search_splits:
-        seed = scorer.gate.history.of(session.state.trunk_git_tree, split)[0].seed
+        # After the data has changed, the trunk may have no score on this split yet.
+        scored = scorer.gate.history.of(session.state.trunk_git_tree, split)
+        seed = scored[0].seed if scored else scorer.new_seed(split, trunk, leaner)
         if split == "dev":
             reading = await scorer.dev(node.id, leaner, seed)
         else:

@@ -84,7 +84,7 @@ def test_a_candidate_that_never_stops_asking_is_stopped_with_room_for_the_final_
     greedy = write_solution("import __main__\nwhile True:\n    __main__.ask()")
     with Server(seven) as server:
         project = served(tmp_path, server.url, [set_value(3), greedy], search={"policy": "linear"})
-        assert "used up budget.tokens" in project.refusal("--tokens", 250)
+        assert "used up budget.tokens" in project.refusal("--tokens", 150)
         server.tokens = 0
         run = project.run("--tokens", 3000)
     assert (run["stop_reason"], run["gain"]["value"], statuses(run)) == ("tokens", 14, ["merged", "pending"])

@@ -198,7 +198,7 @@ def test_a_committed_product_that_is_out_of_date_is_rebuilt_for_every_reading(tm
     run = improves(
         Project(tmp_path, files | {"solution.py": "VALUE = 5\n"}, ideas=[set_value(6)], evaluate=evaluate), dev=6
     )
-    assert (run["baseline"]["dev"], run["baseline"]["test"], run["gain"]["low"]) == (5, 5, 1)
+    assert (run["baseline"]["dev"], run["baseline"]["test"], run["gain"]["value"]) == (5, 5, 1)
 
 
 @pytest.mark.parametrize("old", [None, "3"])

@@ -94,6 +94,17 @@ def test_final_items_that_all_tie_give_no_empty_interval():
     assert (claim.low, claim.value, claim.high) == pytest.approx((-0.06, 0, 0.06))
 
 
+def test_items_that_all_gain_alike_give_no_empty_interval():
+    few = with_best(passing([], count=2), passing([0, 1], count=2)).final("final")
+    many = with_best(passing([]), passing(range(50))).final("final")
+    assert (few.verdict, few.low, many.verdict, many.low) == ("likely", -0.5, "proved", 0.94)
+
+
+def test_one_pair_of_timings_gives_no_interval_since_it_may_have_stalled(rng):
+    claim = with_best(noisy(rng, 10, 0.1), noisy(rng, 8, 0.1), maximize=False, is_timing=True).final(pairs=1)
+    assert (claim.verdict, claim.low) == ("likely", None)
+
+
 def test_the_final_measurement_scales_with_the_budget():
     history = Driver(fixed(1)).gate.history
     assert [pairs_for(history, True, evaluations) for evaluations in (6, 80, 100, 200, 10_000)] == [1, 1, 2, 4, 5]

@@ -129,6 +129,17 @@ def test_timings_are_refused_only_on_pairs_which_alternate_their_order(rng):
     assert seeds[0::2] == seeds[1::2] and len(set(seeds)) == len(seeds) / 2
 
 
+@pytest.mark.parametrize("warm_up", [1, 2])
+def test_with_dear_looks_a_machine_that_has_slowed_down_refuses_no_saving(rng, warm_up):
+    def is_missed():
+        slowness = 1.0
+        driver = Driver(lambda seed: slowness * rng.gauss(1, 0.01), warm_up, maximize=False, is_timing=True, price=DEAR)
+        slowness = 1.2
+        return not driver.trial(lambda seed: slowness * rng.gauss(0.87, 0.01)).keep
+
+    assert_rare(is_missed, rate=0.03, worse=0.2)
+
+
 def test_noise_that_shrinks_with_a_timing_hides_no_later_gain(rng):
     def is_missed():
         driver = Driver(noisy(rng, 2, 0.06), maximize=False, is_timing=True)

@@ -21,6 +21,8 @@ MOST_PAIRS_OF_TIMINGS = 6
 EVALUATIONS_PER_PAIR = 50
 # With fewer pairs than this, the run's earlier repeats help to judge the noise.
 ENOUGH_PAIRS = 4
+# It takes two pairs to notice that a timing has stalled.
+TWO_TIMED_PAIRS_FROM = 16
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ def pairs_for(history: History, has_varied: bool, evaluations: float) -> int:
     """How many pairs to plan for, in a budget that holds this many evaluations in all."""
     most = MOST_PAIRS_OF_TIMINGS if history.goal.is_timing else MOST_PAIRS
     wanted = min(most if has_varied else 2, history.goal.max_repeats)
-    return int(max(1, min(wanted, evaluations // EVALUATIONS_PER_PAIR if evaluations < math.inf else wanted)))
+    fewest = 2 if history.goal.is_timing and has_varied and evaluations >= TWO_TIMED_PAIRS_FROM else 1
+    affordable = evaluations // EVALUATIONS_PER_PAIR if evaluations < math.inf else wanted
+    return int(min(wanted, max(fewest, affordable)))
 
 
 def claim(history: History, noise: Noise, split: str, baseline: list[Observation], best: list[Observation]) -> Claim:
@@ -58,24 +62,27 @@ def claim(history: History, noise: Noise, split: str, baseline: list[Observation
     items = item_pairs(history, split, baseline, best)
     if items:
         error, lasting = items.errors(gain, error or Spread(), by_ratio=True)
-        if not error.sd and not gain:
-            return Claim("likely", 0.0, -items.unseen(), items.unseen(), len(baseline), *sides)
+        if not error.sd:
+            # All items changed alike, so only the kinds that are not among them can differ.
+            margin = items.unseen(gain)
+            return Claim(_verdict(gain, gain - margin), gain, gain - margin, gain + margin, len(baseline), *sides)
         if lasting:
             # Fresh seeds don't refresh the items, so allow for every code that they could have picked.
             low_tail /= max(len({each.code for each in history.by_split[split]}) - 1, 1)
 
-    low = high = None
-    verdict: Verdict = "likely"
-    if error is not None and (error.sd or items):
-        low = gain - error.margin(low_tail)
-        high = gain + error.margin(TAIL)
-        if low > 0:
-            verdict = "proved"
-    elif error is not None:
-        verdict = "exact"
+    may_have_stalled = history.goal.is_timing and len(baseline) < 2 and error is not None and error.sd > 0
+    if error is None or may_have_stalled:
+        return Claim(_verdict(gain, -math.inf), gain, None, None, len(baseline), *sides)
+    if not error.sd:
+        return Claim("worse" if gain < 0 else "exact", gain, None, None, len(baseline), *sides)
+    low = gain - error.margin(low_tail)
+    return Claim(_verdict(gain, low), gain, low, gain + error.margin(TAIL), len(baseline), *sides)
+
+
+def _verdict(gain: float, low: float) -> Verdict:
     if gain < 0:
-        verdict = "worse"
-    return Claim(verdict, gain, low, high, len(baseline), *sides)
+        return "worse"
+    return "proved" if low > 0 else "likely"
 
 
 def _without_stalls(history: History, noise: Noise, pairs: list[Pair]) -> list[Pair]:

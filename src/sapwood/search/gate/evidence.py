@@ -119,7 +119,8 @@ class Weigher:
 
     def _from_latest(self) -> Evidence:
         """Two scores from different times, on a machine that drifts, are only a hint."""
-        level = max(self._merits(self.trunk_scores[-2:]))
+        # The quicker of two is the less likely to have stalled, unless only the last was taken beside the candidate.
+        level = max(self._merits(self.trunk_scores[-2:] if self.is_trunk_stale() else self.trunk_scores[-1:]))
         gain = max(self._merits(self.candidate_scores)) - level
         sd = self.single.sd
         return Evidence(gain, level, sd, sd, luck=math.hypot(2 * sd, gain), sd=sd, is_hint=True)

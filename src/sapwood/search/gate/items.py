@@ -70,10 +70,11 @@ class ItemPairs:
         noise = min(sd * math.sqrt(2) / total.sd, 1.0) if total.sd else 1.0
         return total.sd * math.sqrt(1 - noise**2)
 
-    def unseen(self) -> float:
+    def unseen(self, gain: float) -> float:
         """How far the score could move on a kind of item too rare to be in the split (the rule of three)."""
         sizes = self._sizes.values()
-        return min(3 / len(sizes) * (max(sizes) - min(sizes) or abs(max(sizes))) * self._scale(), LARGEST)
+        reach = (max(sizes) - min(sizes) or abs(max(sizes))) * self._scale()
+        return min(3 / len(sizes) * max(reach, abs(gain)), LARGEST)
 
     def _scale(self) -> float:
         """Units of the score in one unit of the items, such as 100 for a percentage."""

@@ -21,6 +21,8 @@ FEWEST_TO_TRIM = 3
 FALSE_SIGN = 0.003
 # Two scores of one code are neighbours if they are at most this many measurements apart.
 NEAR = 4
+# In degrees of freedom: from here on, a code's own earlier scores say what is usual for it.
+KNOWN_BEFORE = 5
 # A candidate is erratic if its spread is, beyond this chance, so many times the trunk's.
 ERRATIC = 2
 ERRATIC_CHANCE = 0.02
@@ -65,6 +67,7 @@ def estimate_noise(history: History, split: str) -> Noise:
     if drifts:
         single = spread_of_steps(near)
     shifted = any(has_shifted([history.merit(each.score) for each in series], single) for series in repeated)
+
     return Noise(single, _paired_spread(history, repeated, by_code), drifts or shifted, Spread(seen.sd, single.df))
 
 
@@ -73,7 +76,8 @@ def _without_erratic(history: History, repeated: list[list[Observation]]) -> lis
     spreads = {each[0].code: own_spread([history.merit(one.score) for one in each]) for each in repeated}
     # Code that others were made from has been the trunk.
     of_trunks = pool(spread for code, spread in spreads.items() if code not in history.steps or history.children[code])
-    if not of_trunks.sd:
+    # Coarse scores tie by chance, so it takes a few to show that the trunk never varies.
+    if not of_trunks.sd and of_trunks.df < FEWEST_TO_TRIM:
         return repeated
 
     def is_erratic(code: str) -> bool:
@@ -147,11 +151,17 @@ def without_outliers(merits: Sequence[float], noise: Spread, *, stalls: bool) ->
     return [merit for merit in merits if abs(merit - middle) <= far]
 
 
+def _noise_before(earlier: Sequence[float], noise: Spread) -> Spread:
+    """A jump must not hide in the noise that it has itself inflated."""
+    own = own_spread(earlier)
+    return own if own.df >= KNOWN_BEFORE and 0 < own.sd < noise.sd else noise
+
+
 def is_startling(merits: Sequence[float], noise: Spread) -> bool:
     """Whether the latest score alone is far from those before it."""
     if len(merits) < 2 or not noise.sd:
         return False
-    far = _outlier_distance(noise)
+    far = _outlier_distance(_noise_before(merits[:-1], noise))
     return abs(merits[-1] - median(merits[:-1])) > far and abs(merits[-1] - merits[-2]) > far
 
 
@@ -159,7 +169,7 @@ def has_shifted(merits: Sequence[float], noise: Spread) -> bool:
     """Whether the latest two scores agree with each other, and are far from those before them."""
     if len(merits) < 3 or not noise.sd:
         return False
-    far = _outlier_distance(noise)
+    far = _outlier_distance(_noise_before(merits[:-2], noise))
     return abs(mean(merits[-2:]) - median(merits[:-2])) > far and abs(merits[-1] - merits[-2]) < far
 
 

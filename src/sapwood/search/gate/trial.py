@@ -100,6 +100,22 @@ class Trial:
         self._recent_gains: list[float] | None = None
 
     def next_step(self) -> Look | Decision:
+        step = self._weigh()
+        if isinstance(step, Decision) and self._rests_on_old_timing(step):
+            return Look("trunk", "dev")
+        return step
+
+    def _rests_on_old_timing(self, decision: Decision) -> bool:
+        """However dear a look, no change is refused for a machine that has slowed down since the trunk was timed."""
+        if decision.outcome in (Outcome.KEEP, Outcome.UNAFFORDABLE) or self._price.looks_left < 1:
+            return False
+        if not (self._dev.trunk_scores and self._dev.candidate_scores and self._dev.is_trunk_stale()):
+            return False
+        if self._dev.drifts:
+            return decision.outcome is not Outcome.NOT_CONFIRMED
+        return self._history.goal.is_timing and not self._dev.noise.single.df
+
+    def _weigh(self) -> Look | Decision:
         dev, main = self._evidence()
         if look := self._recheck_trunk(dev):
             return look
@@ -133,7 +149,7 @@ class Trial:
         # It may have brought randomness of its own, and coarse scores tie by chance.
         may_tie = bool(self._dev.single.sd) and is_coarse(self._main.candidate_scores[0].score)
         wanted = 3 if may_tie else 2
-        if self._price.is_cheap and main.looks < wanted and self._looks.allows("candidate"):
+        if self._price.is_cheap and len(self._main.candidate_scores) < wanted and self._looks.allows("candidate"):
             return self._looks.at("candidate")
         return self._decision(Outcome.KEEP, main)
 
@@ -233,7 +249,8 @@ class Trial:
             return look
         # A second score shows whether it has brought noise of its own, and whether the noise follows the seed.
         needs_second = keep or (self._main.noise.paired.df < KNOWN_PAIRS and not is_obvious)
-        if needs_second and main.looks < 2 and not self._main.drifts and self._looks.allows("candidate"):
+        is_single = len(self._main.candidate_scores) < 2
+        if needs_second and is_single and not self._main.drifts and self._looks.allows("candidate"):
             return self._looks.at("candidate")
         # The machine may have changed since the trunk's last score.
         if keep and self._main.is_trunk_stale() and self._looks.allows("trunk"):

@@ -83,6 +83,8 @@ def claim(gain: Json | None) -> str | None:
     if not gain:
         return None
     match gain["verdict"]:
+        case "likely" | "exact" if gain["value"] == 0:
+            return "The final measurement shows neither a gain nor a loss."
         case "proved":
             return "The gain is proved: its interval lies above zero."
         case "likely" if gain["low"] is None:
