@@ -92,8 +92,9 @@ class Judge:
             candidate = node.last_commit
         assert candidate
         git_tree = session.repository.git_tree_of(candidate)
-        if git_tree in (state.trunk_git_tree, state.baseline_git_tree) or git_tree in state.judged:
-            twin = state.judged.get(git_tree, "the baseline")
+        was_judged = git_tree in state.judged and not attempt.retries
+        if was_judged or git_tree in (state.trunk_git_tree, state.baseline_git_tree):
+            twin = state.judged.get(git_tree, "the baseline" if git_tree == state.baseline_git_tree else "the trunk")
             return self.close(node, "done", f"The same code as {twin}, so it gets no second chance.")
         session.journal.emit(events.Challenged(node.id, candidate, git_tree))
         reading = await session.scorer.dev(node.id, candidate, attempt.seed)
