@@ -5,6 +5,8 @@ import pytest
 from sapwood.api.init import InitFlags
 from sapwood.api.train import TrainSettings
 from sapwood.cli.main import cli
+from sapwood.errors import UsageError
+from sapwood.task.load import build_task
 from sapwood.task.overrides import BudgetOverrides, Overrides, ResourcesOverrides, SearchOverrides
 from sapwood.task.schema import FLAG_SECTIONS
 
@@ -24,3 +26,11 @@ def test_each_flag_that_is_passed_on_as_a_keyword_is_typed():
     assert Overrides.__optional_keys__ - {"episode"} == flags("run") - {"task"}
     assert InitFlags.__optional_keys__ - {"inputs"} == flags("init") - {"repo", "force", "yes"}
     assert TrainSettings.__optional_keys__ == flags("train") - {"data", "output", "mix", "validation"}
+
+
+@pytest.mark.parametrize("value", [[5], {"a": 5}, object()], ids=["list", "table", "object"])
+def test_a_keyword_of_the_wrong_type_is_refused_in_words(value):
+    table = {"goal": "-", "direction": "maximize", "evaluate": {"dev": "-"}}
+    for name in Overrides.__annotations__:
+        with pytest.raises(UsageError, match="Please fix"):
+            build_task(table, {name: value}, "sapwood.toml")

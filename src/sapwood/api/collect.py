@@ -107,7 +107,7 @@ def _episode_template(
     settings: Overrides = {"attempts": 1, "tokens": tokens, "time": time, "model": reviewer}
     if reviewer and not has_provider(reviewer):
         settings["base_url"] = base_url
-    return _validated(settings, "it")
+    return _validated(settings, "each episode's limits")
 
 
 def _reasons_for_skipping(skipped: list[Json]) -> list[str]:

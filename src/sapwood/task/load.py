@@ -169,10 +169,10 @@ def _keys_set_by(setting: str) -> list[tuple[str, str]]:
     raise UsageError(f"There is no setting named {setting!r}.")
 
 
-def _outdated_keys(role: Mapping[str, Any], kind: str, name: str) -> set[str]:
+def _outdated_keys(role: Mapping[str, Any], kind: str, name: object) -> set[str]:
     """When a role changes hands, another model must not inherit the old one's price, nor an agent its server."""
     outdated = set(KINDS)
-    keeps_server = kind == "model" and not has_provider(name)
+    keeps_server = kind == "model" and not has_provider(str(name))
     if not keeps_server:
         outdated.update(("base_url", "key_env"))
     if any(role.get(each) for each in KINDS):
