@@ -50,7 +50,15 @@ def pairs_for(history: History, has_varied: bool, evaluations: float) -> int:
     return int(min(wanted, max(fewest, affordable)))
 
 
-def claim(history: History, noise: Noise, split: str, baseline: list[Observation], best: list[Observation]) -> Claim:
+def claim(
+    history: History,
+    noise: Noise,
+    split: str,
+    baseline: list[Observation],
+    best: list[Observation],
+    *,
+    unseen_items: bool,
+) -> Claim:
     """From pairs on fresh seeds. The scores that chose the best code are left out, since they flatter it."""
     pairs = _without_stalls(history, noise, list(zip(baseline, best, strict=True)))
     sign = 1 if history.goal.maximize else -1
@@ -64,7 +72,7 @@ def claim(history: History, noise: Noise, split: str, baseline: list[Observation
         error, lasting = items.errors(gain, error or Spread(), by_ratio=True)
         if not error.sd:
             # All items changed alike, so only the kinds that are not among them can differ.
-            margin = items.unseen(gain)
+            margin = items.unseen(gain) if unseen_items else 0.0
             return Claim(_verdict(gain, gain - margin), gain, gain - margin, gain + margin, len(baseline), *sides)
         if lasting:
             # Fresh seeds don't refresh the items, so allow for every code that they could have picked.

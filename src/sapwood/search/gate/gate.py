@@ -51,12 +51,17 @@ class Gate:
         """Whether the machine drifts, so that only scores taken side by side count."""
         return self.has_varied and (self.history.goal.is_timing or self._drifts)
 
-    def claim(self, split: str, baseline: str, best: str, seeds: list[tuple[int, int]]) -> Claim:
-        """`seeds` are each pair's, the baseline's first. They must have served no other purpose."""
+    def claim(
+        self, split: str, baseline: str, best: str, seeds: list[tuple[int, int]], *, unseen_items: bool = True
+    ) -> Claim:
+        """`seeds` are each pair's, the baseline's first. They must have served no other purpose.
+
+        With `unseen_items`, the interval allows for kinds of item that are too rare to be in the split.
+        """
         before = {each.seed: each for each in self.history.of(baseline, split)}
         after = {each.seed: each for each in self.history.of(best, split)}
         sides = ([before[seed] for seed, _ in seeds], [after[seed] for _, seed in seeds])
-        return claim(self.history, self.noise(split), split, *sides)
+        return claim(self.history, self.noise(split), split, *sides, unseen_items=unseen_items)
 
     def noise(self, split: str) -> Noise:
         """A split's own repeats, helped out by the other splits' where they look alike."""

@@ -149,7 +149,8 @@ class _AdmissionCheck:
                 self._items[commit, seed] = reading.items
                 gate.observe(self._report_split, commit, seed, reading.score or 0.0)
             seeds.append((seed, seed))
-        claim = gate.claim(self._report_split, self._baseline, self._reference, seeds)
+        # An episode is scored on these very items, so kinds that are not among them don't matter.
+        claim = gate.claim(self._report_split, self._baseline, self._reference, seeds, unseen_items=False)
         # An evaluator that never varies gives no interval, and its one figure must do.
         return claim if claim.low is not None else replace(claim, low=claim.value, high=claim.value)
 
